@@ -1,0 +1,1 @@
+"""The shipped data set files and training manifests."""

@@ -1,0 +1,1 @@
+"""The training step: teacher, mixing, masking, losses and schedules."""

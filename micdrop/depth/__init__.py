@@ -1,0 +1,1 @@
+"""Depth estimators, depth file encodings, and the recipe that turns either into one map."""

@@ -1,0 +1,1 @@
+"""Encoders, heads, fusion, and the segmenter that joins them."""

@@ -1,0 +1,1 @@
+"""The two stages on disk: data sets to stores, and stores to trained models."""

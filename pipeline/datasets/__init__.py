@@ -1,0 +1,1 @@
+"""Data set files, the samples they describe, and the rendered streets."""

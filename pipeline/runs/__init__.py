@@ -1,0 +1,1 @@
+"""Stage 2: training manifests, the loop, scoring and reports."""
