@@ -1,15 +1,10 @@
-"""Layers that several networks share. Each equals a plain torch call, and is faster than it."""
+"""Layers that several networks share."""
 
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-
-def on_cpu(x: Tensor) -> bool:
-    """Whether torch's CPU kernels will run this, rather than a GPU's or another runtime's."""
-    return x.device.type == "cpu" and not torch.compiler.is_exporting()
 
 
 def resize(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -29,26 +24,10 @@ def to_map(x: Tensor) -> Tensor:
     return x.permute(0, 3, 1, 2)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. On a CPU, float32 goes through oneDNN: MKL is half as fast on AMD cores."""
-    if on_cpu(x) and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
-        rows = to_map(x.reshape(1, -1, 1, x.shape[-1]))
-        result = torch.mkldnn_convolution(
-            rows, weight[..., None, None], bias, (0, 0), (1, 1), (1, 1), 1
-        )
-        return to_tokens(result).reshape(*x.shape[:-1], -1)
-    return F.linear(x, weight, bias)
-
-
-class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
-
-
 def attention(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     """softmax(Q K' / sqrt(d)) V per head: (B, N, C), (B, M, C), (B, M, C) to (B, N, C)."""
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
-    if on_cpu(q) and q.dtype == torch.bfloat16:
+    if q.is_cpu and q.dtype == torch.bfloat16:
         # The fused CPU kernel gains nothing from bf16, while two matrix products do.
         mixed = ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
     else:
