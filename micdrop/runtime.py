@@ -7,10 +7,12 @@ from typing import TypeVar
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from micdrop.errors import look_up
 
 M = TypeVar("M", bound=nn.Module)
+T = TypeVar("T")
 
 
 def _gains_from_bf16(device: torch.device) -> bool:
@@ -32,6 +34,8 @@ class Runtime:
         gpus = ["cuda"] * torch.cuda.is_available()
         gpus += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         chosen = look_up({name: torch.device(name) for name in ["cpu", *gpus]}, device, "device")
+        if chosen.index is not None:
+            torch.cuda.set_device(chosen)  # streams, graphs and seeds follow the current device
         best = torch.bfloat16 if _gains_from_bf16(chosen) else torch.float32
         dtypes = {"auto": best, "bf16": torch.bfloat16, "float32": torch.float32}
         return cls(chosen, look_up(dtypes, precision, "precision"))
@@ -46,6 +50,19 @@ class Runtime:
     def place(self, network: M) -> M:
         """Move `network` to the device, channels last."""
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def send(self, tensors: T) -> T:
+        """Move nested tensors to the device without waiting for it."""
+        return tree_map_only(torch.Tensor, lambda x: x.to(self.device, non_blocking=True), tensors)
+
+    def seed(self, seed: int) -> None:
+        """Seed the generator that dropout draws from."""
+        (torch.cuda if self.device.type == "cuda" else torch.default_generator).manual_seed(seed)
+
+    def wait(self) -> None:
+        """Let the device finish, before reading a clock."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
 
     def cast_frozen(self, network: nn.Module) -> None:
         """Cast the matrices that never train once, which autocast would do at every call."""

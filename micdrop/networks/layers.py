@@ -1,6 +1,7 @@
 """Layers that several networks share."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -29,18 +30,53 @@ def attention(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
     if q.is_cpu and q.dtype == torch.bfloat16:
         # The fused CPU kernel gains nothing from bf16, while two matrix products do.
-        mixed = ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
+        # Queries go in groups, so that the scores stay small whatever the image's size.
+        rows = max(256, 2**22 // k.shape[:-1].numel())
+        groups = (q * q.shape[-1] ** -0.5).split(rows, dim=2)
+        mixed = torch.cat([(group @ k.mT).softmax(-1) @ v for group in groups], dim=2)
     else:
         mixed = F.scaled_dot_product_attention(q, k, v)
     return mixed.transpose(1, 2).flatten(2)
 
 
-class ConvBlock(nn.Sequential):
-    """Convolution, BatchNorm, ReLU, keeping the size."""
+class DilatedDepthwise(nn.Conv2d):
+    """A dilated depthwise 3x3 convolution, as an undilated one over the dilation's phases.
 
-    def __init__(self, inputs: int, outputs: int, kernel: int = 1) -> None:
+    The result is the same, and the channels-last kernels for it are about ten times as fast.
+    """
+
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__(width, width, 3, 1, dilation, dilation, groups=width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return super().forward(x)
+        (batch, channels, height, width), d = x.shape, self.dilation[0]
+        padded = F.pad(to_tokens(x), (0, 0, 0, -width % d, 0, -height % d))
+        rows, columns = padded.shape[1] // d, padded.shape[2] // d
+        phases = padded.view(batch, rows, d, columns, d, channels).permute(0, 2, 4, 1, 3, 5)
+        phases = to_map(phases.reshape(-1, rows, columns, channels))
+        phases = F.conv2d(phases, self.weight, self.bias, padding=1, groups=channels)
+        woven = to_tokens(phases).view(batch, d, d, rows, columns, channels)
+        woven = woven.permute(0, 3, 1, 4, 2, 5).reshape(padded.shape)
+        return to_map(woven[:, :height, :width].contiguous())
+
+
+class ConvBlock(nn.Sequential):
+    """A convolution, then BatchNorm and ReLU."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-        self.bn = nn.BatchNorm2d(outputs)
+        self.conv: nn.Conv2d = conv
+        self.bn: nn.Module = nn.BatchNorm2d(conv.out_channels)
         self.relu = nn.ReLU(inplace=True)
-        nn.init.kaiming_normal_(self.conv.weight, mode="fan_out")
+        nn.init.kaiming_normal_(conv.weight, mode="fan_out")
+
+    def fold(self) -> None:
+        """Move the BatchNorm's running statistics into the convolution, for inference."""
+        self.conv = nn.utils.fuse_conv_bn_eval(self.conv, cast(nn.BatchNorm2d, self.bn))
+        self.bn = nn.Identity()
+
+
+def conv_block(inputs: int, outputs: int, kernel: int = 1) -> ConvBlock:
+    return ConvBlock(nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False))

@@ -1,0 +1,84 @@
+"""ClassMix and the colour changes of DACS, batched, as functions of their draws."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# The reference's kernels are 51 or 103 wide, but at sigma 1.15 all but a millionth lies in 11.
+BLUR_KERNEL = (11, 11)
+
+
+class Colour(NamedTuple):
+    """The draws of one colour change. All zeros change nothing."""
+
+    jitter: Tensor  # (4 turns, B, 4): brightness, contrast, saturation, hue; one of them per turn
+    sigma: Tensor  # (B,) of the blur, in pixels
+
+
+def class_mask(label: Tensor, scores: Tensor) -> Tensor:
+    """ClassMix: True at the pixels of the classes that each image pastes.
+
+    Of the n values in the whole batch's labels (B, H, W), the ignored one included, an image takes
+    the ceil(n / 2) with the lowest `scores`, (B, 256) in [0, 1).
+    """
+    present = torch.zeros(256, dtype=torch.bool, device=label.device)
+    present = present.scatter(0, label.flatten(), True)
+    rank = torch.where(present, scores, 2).argsort(dim=1).argsort(dim=1)
+    chosen = rank < (present.sum() + 1) // 2
+    return chosen.gather(1, label.flatten(1)).view_as(label)
+
+
+def class_mix(
+    pasted: Tensor, source: Tensor, target: Tensor, label: Tensor, pseudo: Tensor, weight: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The mixed input, label and weight: the source's where `pasted`, else the target's."""
+    return (
+        torch.where(pasted[:, None], source, target),
+        torch.where(pasted, label, pseudo),
+        torch.where(pasted, 1, weight),
+    )
+
+
+def _saturate_and_turn(rgb: Tensor, factor: Tensor, turn: Tensor) -> Tensor:
+    """In HSV: multiply the saturation by `factor`, and turn the hue by a share of the circle."""
+    value = rgb.amax(1, keepdim=True)
+    chroma = value - rgb.amin(1, keepdim=True)
+    r, g, b = (rgb / chroma.clamp(min=1e-8)).split(1, dim=1)
+    red_is_top, green_is_top, _ = (rgb == value).split(1, dim=1)
+    sixths = torch.where(red_is_top, g - b, torch.where(green_is_top, b - r + 2, r - g + 4))
+    offsets = torch.arange(5, 0, -2, device=rgb.device).view(3, 1, 1)
+    k = (sixths + 6 * turn + offsets) % 6
+    return value - torch.minimum(chroma * factor, value) * torch.minimum(k, 4 - k).clamp(0, 1)
+
+
+def jitter(rgb: Tensor, turns: Tensor) -> Tensor:
+    """Colour jitter of (B, 3, H, W) in [0, 1] as kornia 0.5.8 does it, unlike torchvision.
+
+    Each turn applies all four changes, three of them by nothing, so their order is data.
+    """
+    for amounts in turns:
+        brightness, contrast, saturation, hue = amounts[..., None, None].split(1, dim=1)
+        rgb = ((rgb + brightness) * (1 + contrast)).clamp(0, 1)
+        rgb = _saturate_and_turn(rgb, 1 + saturation, hue)
+    return rgb
+
+
+def blur(rgb: Tensor, sigma: Tensor, kernel: tuple[int, int] = BLUR_KERNEL) -> Tensor:
+    """Separable Gaussian blur with a reflected border; `kernel` is its height and width."""
+    sigma = sigma.clamp(min=1e-3)[:, None].expand(-1, 3).reshape(-1, 1)
+    down, across = (
+        (-0.5 * ((torch.arange(size, device=rgb.device) - size // 2) / sigma) ** 2).softmax(1)
+        for size in kernel
+    )
+    rows, columns = kernel[0] // 2, kernel[1] // 2
+    planes = F.pad(rgb, (columns, columns, rows, rows), "reflect").flatten(0, 1)[None]
+    planes = F.conv2d(planes, down[:, None, :, None], groups=len(sigma))
+    return F.conv2d(planes, across[:, None, None, :], groups=len(sigma)).view(rgb.shape)
+
+
+def recolour(x: Tensor, colour: Colour) -> Tensor:
+    """Jitter and blur the RGB channels of an input in [0, 1]. Depth stays as it is."""
+    rgb = blur(jitter(x[:, :3].contiguous(), colour.jitter), colour.sigma)
+    return torch.cat([rgb, x[:, 3:]], dim=1)

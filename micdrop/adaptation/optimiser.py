@@ -1,0 +1,51 @@
+"""AdamW as the reference groups it, over one flat gradient."""
+
+from collections import defaultdict
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from torch import Tensor, nn
+
+from micdrop.config import Config
+from micdrop.networks.segmenter import Segmenter
+
+
+class OptimiserConfig(Config):
+    encoder_rate: PositiveFloat = 6e-5
+    head_rate: PositiveFloat = 6e-4  # and that of every other new layer
+    weight_decay: NonNegativeFloat = 0.01
+    layer_decay: float = Field(1.0, gt=0, le=1)  # a ViT's rate falls by this with each layer down
+    warmup: NonNegativeInt | None = None  # steps; None is a twentieth of the phase
+
+
+def build_optimiser(student: Segmenter, config: OptimiserConfig) -> torch.optim.AdamW:
+    """Each group keeps its undecayed rate as "base_rate"."""
+    special: dict[Tensor, tuple[float, float]] = {}
+    for encoder in filter(None, [student.encoder, student.depth_encoder]):
+        for name, weight in encoder.pretrained().named_parameters():
+            rate = config.encoder_rate * config.layer_decay ** encoder.layers_above(name)
+            special[weight] = rate, 0.0 if "norm" in name else config.weight_decay
+    groups = defaultdict(list)
+    for weight in student.parameters():
+        if weight.requires_grad:
+            groups[special.get(weight, (config.head_rate, config.weight_decay))].append(weight)
+    return torch.optim.AdamW(
+        [
+            {"params": weights, "lr": rate, "base_rate": rate, "weight_decay": decay}
+            for (rate, decay), weights in groups.items()
+        ],
+        fused=True,
+    )
+
+
+def flat_gradient(network: nn.Module) -> Tensor:
+    """Make every gradient a view of one tensor, which one call zeroes or averages over ranks.
+
+    The views never move, as a CUDA graph requires.
+    """
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    sizes = [-(-weight.numel() // 16) * 16 for weight in weights]  # aligned for vector loads
+    flat = weights[0].new_zeros(sum(sizes))
+    for weight, part in zip(weights, flat.split(sizes), strict=True):
+        weight.grad = part.as_strided(weight.shape, weight.stride())
+    return flat

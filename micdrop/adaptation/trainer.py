@@ -1,0 +1,115 @@
+"""A step and the update that follows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from micdrop import accelerate
+from micdrop.adaptation.draws import Draws
+from micdrop.adaptation.optimiser import OptimiserConfig, build_optimiser, flat_gradient
+from micdrop.adaptation.schedules import rate_factor, teacher_share
+from micdrop.adaptation.settings import SelfTraining
+from micdrop.adaptation.step import Batch, Step
+from micdrop.config import Class
+from micdrop.networks.segmenter import Segmenter
+from micdrop.runtime import Runtime
+from micdrop.weights import Tensors
+
+COMPILE_FROM = 2000  # steps; compiling takes minutes, which a shorter phase does not win back
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one phase trains."""
+
+    steps: int
+    power: float  # of the rate's decay
+    optimiser: OptimiserConfig
+    self_training: SelfTraining
+    checkpoint_activations: bool = False
+    accelerate: bool = True  # compile, and replay as a CUDA graph, on a GPU
+
+
+class Trainer:
+    def __init__(
+        self, student: Segmenter, classes: Sequence[Class], plan: Plan, runtime: Runtime
+    ) -> None:
+        self.plan, self.runtime = plan, runtime
+        warmup, limit = plan.optimiser.warmup, plan.self_training.teacher
+        self.warmup = plan.steps // 20 if warmup is None else warmup
+        # The paper's teacher averages over a twentieth of the steps.
+        self.teacher_limit = min(0.999, max(0.5, 1 - 20 / plan.steps)) if limit is None else limit
+
+        # Frozen weights are cast below, and saved as they came.
+        self.frozen = {
+            name: weight.detach()
+            for name, weight in student.named_parameters()
+            if not weight.requires_grad
+        }
+        self.student = runtime.place(student)
+        self.step = runtime.place(Step(student, classes, plan.self_training, runtime.autocast))
+        runtime.cast_frozen(student)
+        self.optimiser = build_optimiser(student, plan.optimiser)
+        self.gradient = flat_gradient(student)
+
+        if plan.checkpoint_activations:
+            for encoder in filter(None, [student.encoder, student.depth_encoder]):
+                encoder.checkpoint_activations()
+        tuned = plan.accelerate and runtime.device.type == "cuda"
+        if tuned:
+            torch.backends.cudnn.benchmark = True
+        if tuned and plan.steps >= COMPILE_FROM:
+            accelerate.compile_blocks(self.step)
+        # Recomputing activations saves the generator's state, which a capture forbids.
+        graphed = tuned and not plan.checkpoint_activations
+        self.run_step = accelerate.Graphed(self.step) if graphed else self.step
+
+    def __call__(self, index: int, batch: Batch, draws: Draws, seed: int) -> dict[str, Tensor]:
+        """Take step `index`. `seed` decides dropout. The results stay on the device."""
+        if batch.target is not None:
+            self.step.teacher.follow(teacher_share(index, self.teacher_limit))
+        self.runtime.seed(seed)
+        self.gradient.zero_()
+        log = self.run_step(*self.runtime.send((batch, draws)))
+        if dist.is_initialized():
+            dist.all_reduce(self.gradient.div_(dist.get_world_size()))
+        factor = rate_factor(index, self.plan.steps, self.warmup, self.plan.power)
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["base_rate"] * factor
+        self.optimiser.step()
+        return log
+
+    def weights(self) -> Tensors:
+        """The student, whole and in float32."""
+        return self.student.state_dict() | self.frozen
+
+    def _networks(self) -> Tensors:
+        networks = {"student": self.student, "teacher": self.step.teacher.network}
+        return {
+            f"{role}.{name}": tensor
+            for role, network in networks.items()
+            for name, tensor in network.state_dict().items()
+            if name not in self.frozen
+        }
+
+    def state(self) -> Tensors:
+        """All that training changes."""
+        return self._networks() | {
+            f"optimiser.{index}.{name}": tensor
+            for index, moments in self.optimiser.state_dict()["state"].items()
+            for name, tensor in moments.items()
+        }
+
+    def restore(self, state: Tensors) -> None:
+        for name, tensor in self._networks().items():
+            tensor.copy_(state[name])
+        weights = [weight for group in self.optimiser.param_groups for weight in group["params"]]
+        for index, weight in enumerate(weights):
+            # Fused AdamW walks raw memory, so each moment must be laid out like its weight.
+            self.optimiser.state[weight] = {
+                name: torch.empty_like(weight).copy_(state[f"optimiser.{index}.{name}"])
+                for name in ("exp_avg", "exp_avg_sq")
+            } | {"step": state[f"optimiser.{index}.step"].to(weight.device, copy=True)}

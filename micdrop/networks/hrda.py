@@ -1,0 +1,84 @@
+"""HRDA (Hoyer et al., ECCV 2022): a halved context and full-size details, joined by attention."""
+
+import torch
+from torch import Tensor
+
+from micdrop.config import Size
+from micdrop.networks.heads import DAFormerHead, HeadConfig
+from micdrop.networks.layers import resize
+from micdrop.networks.segmenter import DepthBranch, Pass, Segmenter, Term, View
+from micdrop.networks.windows import slide
+
+DETAIL_SHARE = 0.1  # of the loss
+ALIGNMENT = 8  # detail crops start at multiples of the context's stride
+WINDOWS_AT_ONCE = 9  # all those of a crop, as the reference's teacher batches them
+
+
+def crop(x: Tensor, window: tuple[Tensor, Tensor] | None) -> Tensor:
+    """Cut rows and columns out of (..., H, W). They are tensors, so a CUDA graph can vary them."""
+    return x if window is None else x.index_select(-2, window[0]).index_select(-1, window[1])
+
+
+def detail_window(corner: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+    rows, columns = (torch.arange(side, device=corner.device) for side in size.shape)
+    return corner[0] + rows, corner[1] + columns
+
+
+def fuse(context: Tensor, attention: Tensor, detail: Tensor) -> Tensor:
+    """up((1 - a) * context) + up(a) * detail, at the size of `detail`."""
+    shape = detail.shape[-2:]
+    return resize((1 - attention) * context, shape) + resize(attention, shape) * detail
+
+
+def training_terms(
+    context: Tensor, attention: Tensor, detail: Tensor, corner: Tensor, size: Size
+) -> list[Term]:
+    """The fused and the detail logits of a pass whose detail crop of `size` is at `corner`."""
+    stride = size.height // detail.shape[-2]
+
+    def place(axis: int, factor: int) -> tuple[Tensor, Tensor]:
+        """Along the context enlarged by `factor`: the nearest cell of the crop, and if inside."""
+        length = detail.shape[2 + axis] * factor // 2
+        cells = torch.arange(context.shape[2 + axis] * factor, device=corner.device)
+        cells = cells - corner[axis] * factor // (2 * stride)
+        return cells.clamp(0, length - 1), (cells >= 0) & (cells < length)
+
+    (rows, in_rows), (columns, in_columns) = place(0, 2), place(1, 2)
+    pasted = crop(detail, (rows, columns)) * (in_rows[:, None] & in_columns)
+    attention = attention * (place(0, 1)[1][:, None] & place(1, 1)[1])
+    return [
+        Term(fuse(context, attention, pasted), 1 - DETAIL_SHARE),
+        Term(detail, DETAIL_SHARE, detail_window(corner, size)),
+    ]
+
+
+class HRDA(Segmenter):
+    """Image and depth are one input, so both are halved and cropped alike."""
+
+    def __init__(
+        self, encoder: str, head: HeadConfig, classes: int, depth: DepthBranch | None, detail: Size
+    ) -> None:
+        super().__init__(encoder, head, classes, depth)
+        self.detail = detail
+        widths = [self.encoder.widths[level] for level in self.head.levels]
+        self.scale_attention = DAFormerHead(widths, classes, head.replace(dilations=()))
+
+    def _context(self, x: Tensor, view: View | None) -> tuple[Pass, Tensor]:
+        half = resize(x, [side // 2 for side in x.shape[-2:]])
+        levels = self.encode(half, view)
+        context = Pass([Term(self.head(levels).float())], half[:, :3], levels[-1])
+        return context, self.scale_attention(levels).float().sigmoid()
+
+    def forward(self, x: Tensor) -> Tensor:
+        context, attention = self._context(x, None)
+        detail = slide(super().forward, x, self.detail, WINDOWS_AT_ONCE)
+        return fuse(context.terms[0].logits, attention, detail)
+
+    def student_pass(self, x: Tensor, view: View) -> Pass:
+        context, attention = self._context(x, view)
+        cut = crop(x, detail_window(view.corner, self.detail))
+        detail = self.head(self.encode(cut, view, scale=1)).float()
+        logits = context.terms[0].logits
+        return context._replace(
+            terms=training_terms(logits, attention, detail, view.corner, self.detail)
+        )

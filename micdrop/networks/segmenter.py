@@ -1,0 +1,97 @@
+"""The segmenter: an RGB encoder and a head, with a depth encoder fused in between if asked."""
+
+from typing import NamedTuple, Self
+
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+
+from micdrop.config import Config
+from micdrop.errors import look_up
+from micdrop.networks.dropout import ComplementaryDropout
+from micdrop.networks.encoders import build_encoder
+from micdrop.networks.fusion import FUSIONS
+from micdrop.networks.heads import HEADS, HeadConfig
+from micdrop.networks.layers import resize, to_map, to_tokens
+
+
+class DepthBranch(Config):
+    encoder: str
+    fusion: str = "both"
+    start_scale: PositiveFloat = 0.01
+    masking: str = "complementary"
+
+
+class View(NamedTuple):
+    """The draws of one student pass."""
+
+    share: Tensor  # () m(t)
+    blocks: Tensor  # (scales, B, 4, rows, columns) uniform, for complementary dropout
+    corner: Tensor  # (2,) row and column of HRDA's detail crop
+
+
+class Term(NamedTuple):
+    """Logits to supervise, and their share of the loss."""
+
+    logits: Tensor
+    share: float = 1.0
+    window: tuple[Tensor, Tensor] | None = None  # the input's rows and columns; None is all
+
+
+class Pass(NamedTuple):
+    """What a student pass gives. The first term covers the whole input."""
+
+    terms: list[Term]
+    encoded: Tensor  # the image as the RGB encoder saw it
+    features: Tensor  # the last level, which is the RGB encoder's own in a model without depth
+
+
+class Segmenter(nn.Module):
+    def __init__(
+        self, encoder: str, head: HeadConfig, classes: int, depth: DepthBranch | None = None
+    ) -> None:
+        super().__init__()
+        self.encoder = build_encoder(encoder)
+        self.head = HEADS[head.name](self.encoder.widths, classes, head)
+        self.depth_encoder = build_encoder(depth.encoder) if depth else None
+        if depth and self.depth_encoder:
+            fusion = look_up(FUSIONS, depth.fusion, "fusion")
+            self.dropout = ComplementaryDropout(depth.masking)
+            self.project, self.fusion = nn.ModuleList(), nn.ModuleList()
+            for level in self.head.levels:
+                inputs, width = self.depth_encoder.widths[level], self.encoder.widths[level]
+                self.project.append(
+                    nn.Conv2d(inputs, width, 1) if inputs != width else nn.Identity()
+                )
+                self.fusion.append(fusion(width, level, depth.start_scale))
+
+    def encode(self, x: Tensor, view: View | None = None, scale: int = 0) -> list[Tensor]:
+        """The levels that the head reads, from an input of `micdrop.networks.inputs`."""
+        rgb = self.encoder(to_map(to_tokens(x[:, :3]).contiguous()))
+        rgb = [rgb[level] for level in self.head.levels]
+        if self.depth_encoder is None:
+            return rgb
+        levels = self.depth_encoder(to_map(to_tokens(x[:, 3:]).repeat(1, 1, 1, 3)))
+        depth = [
+            resize(project(levels[level]), features.shape[-2:])
+            for level, project, features in zip(self.head.levels, self.project, rgb, strict=True)
+        ]
+        if view is not None:
+            rgb, depth = self.dropout(rgb, depth, view.share, view.blocks[scale])
+        return [fuse(*pair) for fuse, *pair in zip(self.fusion, rgb, depth, strict=True)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Unmasked logits, (B, classes, h, w), at the head's stride."""
+        return self.head(self.encode(x))
+
+    def student_pass(self, x: Tensor, view: View) -> Pass:
+        levels = self.encode(x, view)
+        return Pass([Term(self.head(levels))], x[:, :3], levels[-1])
+
+    def train(self, mode: bool = True) -> Self:
+        """As usual, except that frozen parts stay in eval mode."""
+        super().train(mode)
+        for encoder in filter(None, [self.encoder, self.depth_encoder]):
+            for part in (encoder, encoder.pretrained()):
+                if not any(parameter.requires_grad for parameter in part.parameters()):
+                    part.eval()
+        return self
