@@ -4,10 +4,14 @@ import json
 import shutil
 from functools import cache
 
+import cv2
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 
+from benchmarks import plain_depth
 from micdrop import weights
 from micdrop.config import Size
 from micdrop.depth import monodepth2, self_supervision, unimatch
@@ -56,7 +60,7 @@ def stereo(stereo_file):
     @cache
     def load(variant="scale2_regrefine3"):
         tensors, settings = unimatch.fetch(str(stereo_file(variant)))
-        return unimatch.build(tensors, json.loads(json.dumps(settings))).requires_grad_(False)
+        return unimatch.build(tensors, json.loads(json.dumps(settings)))
 
     return load
 
@@ -84,6 +88,13 @@ def test_monodepth2_gives_float32_under_autocast(mono):
         rounded = network(image)
     assert rounded.dtype == torch.float32
     assert (rounded - network(image)).abs().mean() < 0.02
+
+
+def test_monodepth2_exports_the_same_function(mono):
+    network = monodepth2.build(*monodepth2.fetch(str(mono)))
+    image = torch.rand(1, 3, 96, 64, generator=torch.manual_seed(0))
+    exported = torch.export.export(network, (image,)).module()
+    torch.testing.assert_close(exported(image), network(image), atol=5e-5, rtol=0)
 
 
 def test_monodepth2_saves_the_published_layout(mono, tmp_path):
@@ -240,3 +251,17 @@ def test_unimatch_refuses_views_of_two_sizes(stereo):
     left, right = random_views(1, 32, 64)
     with pytest.raises(InputError, match="64x32 and the right one 60x32"):
         unimatch.disparity(stereo(), left, right[:, :, :60])
+
+
+def test_baselines_agree_with_the_product(mono, stereo, stereo_file, tmp_path):
+    views, paths = random_views(1, 64, 160), [tmp_path / "left.png", tmp_path / "right.png"]
+    for view, path in zip(views, paths, strict=True):
+        Image.fromarray(view[0].numpy()).save(path)
+
+    plain_depth.monodepth2_script(mono, paths[:1], tmp_path)
+    ours = monodepth2.build(*monodepth2.fetch(str(mono)))(views[0].permute(0, 3, 1, 2) / 255)
+    np.testing.assert_allclose(ours, np.load(tmp_path / "left_disp.npy"), atol=5e-5)
+
+    plain_depth.unimatch_script(stereo_file("scale2_regrefine3"), paths[:1], paths[1:], tmp_path)
+    plain = cv2.imread(str(tmp_path / "left_disp.pfm"), cv2.IMREAD_UNCHANGED)
+    np.testing.assert_allclose(unimatch.disparity(stereo(), *views)[0], plain, atol=0.02)

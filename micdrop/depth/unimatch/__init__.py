@@ -58,7 +58,7 @@ def build(tensors: Tensors, settings: Mapping[str, Any]) -> UniMatch:
     """The network for inference, from what `fetch` returned."""
     network = UniMatch(settings["scales"], settings["refinements"])
     network.load_state_dict(tensors)
-    return network.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.eval().to(memory_format=torch.channels_last)
 
 
 def normalize(image: Tensor) -> Tensor:
@@ -67,7 +67,6 @@ def normalize(image: Tensor) -> Tensor:
     return to_map(torch.stack([(plane / 255 - mean) / std for plane, mean, std in planes], -1))
 
 
-@torch.no_grad()
 def disparity(network: UniMatch, left: Tensor, right: Tensor) -> Tensor:
     """Two (B, H, W, 3) uint8 RGB views to the left one's (B, H, W) float32 disparity in pixels.
 

@@ -50,6 +50,7 @@ class UniMatch(nn.Module):
         else:
             self.upsampler = mask_head(2 + WIDTH, self.factor)
 
+    @torch.no_grad()
     def forward(self, left: Tensor, right: Tensor) -> Tensor:
         """Two normalised (B, 3, H, W) views to the left one's (B, H, W) disparity in pixels."""
         with _in_float32(left.device):
