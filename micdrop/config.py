@@ -81,6 +81,13 @@ class Size(NamedTuple):
             )
         return self
 
+    def check_aspect(self, other: "Size", name: object, other_name: object) -> None:
+        """Refuse to stretch one map over another unless they can show the same view."""
+        stretch = (self.width * other.height) / (self.height * other.width)
+        few_pixels = max(abs(self.width - other.width), abs(self.height - other.height)) <= 8
+        if not few_pixels and not 1 / 1.05 <= stretch <= 1.05:
+            raise InputError(f"{name} is {self} and {other_name} is {other}: their shapes differ.")
+
     def fit(self, box: "Size | None") -> "Size":
         """The largest size of this aspect ratio inside `box`; itself if there is no box."""
         if box is None:

@@ -98,7 +98,7 @@ def read(path: Path, member: str = "*.pth") -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"The weights {path} do not exist.")
     try:
-        if path.suffix == ".safetensors":
+        if metadata(path) is not None:
             return safetensors.torch.load_file(path)
         content = torch.load(_unpack(path, member), map_location="cpu", weights_only=True)
     except InputError:
@@ -184,10 +184,10 @@ def save(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | N
         scratch.write_bytes(safetensors.torch.save(plain, metadata))
 
 
-def metadata(path: Path) -> dict[str, str]:
-    """The text entries of a safetensors file; none if it is another kind of file."""
+def metadata(path: Path) -> dict[str, str] | None:
+    """The text entries of a safetensors file; None if it is missing, cut or of another kind."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             return file.metadata() or {}
     except (safetensors.SafetensorError, OSError):
-        return {}
+        return None

@@ -49,3 +49,22 @@ def flat_gradient(network: nn.Module) -> Tensor:
     for weight, part in zip(weights, flat.split(sizes), strict=True):
         weight.grad = part.as_strided(weight.shape, weight.stride())
     return flat
+
+
+def moments(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """Adam's state as named tensors."""
+    return {
+        f"optimiser.{index}.{name}": tensor
+        for index, state in optimiser.state_dict()["state"].items()
+        for name, tensor in state.items()
+    }
+
+
+def restore_moments(optimiser: torch.optim.Optimizer, saved: dict[str, Tensor]) -> None:
+    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+    for index, weight in enumerate(weights):
+        # Fused Adam walks raw memory, so each moment must be laid out like its weight.
+        optimiser.state[weight] = {
+            name: torch.empty_like(weight).copy_(saved[f"optimiser.{index}.{name}"])
+            for name in ("exp_avg", "exp_avg_sq")
+        } | {"step": saved[f"optimiser.{index}.step"].to(weight.device, copy=True)}

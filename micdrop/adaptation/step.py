@@ -37,7 +37,7 @@ class Batch(NamedTuple):
 class Step(nn.Module):
     """Adds a batch's gradients to the student's, and returns named measurements.
 
-    Build it once the student is on its device and its frozen parts are frozen.
+    Build it once the student's frozen parts are frozen.
     """
 
     things: Tensor

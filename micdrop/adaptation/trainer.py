@@ -9,7 +9,13 @@ from torch import Tensor
 
 from micdrop import accelerate
 from micdrop.adaptation.draws import Draws
-from micdrop.adaptation.optimiser import OptimiserConfig, build_optimiser, flat_gradient
+from micdrop.adaptation.optimiser import (
+    OptimiserConfig,
+    build_optimiser,
+    flat_gradient,
+    moments,
+    restore_moments,
+)
 from micdrop.adaptation.schedules import rate_factor, teacher_share
 from micdrop.adaptation.settings import SelfTraining
 from micdrop.adaptation.step import Batch, Step
@@ -35,22 +41,35 @@ class Plan:
 
 class Trainer:
     def __init__(
-        self, student: Segmenter, classes: Sequence[Class], plan: Plan, runtime: Runtime
+        self,
+        student: Segmenter,
+        classes: Sequence[Class],
+        plan: Plan,
+        runtime: Runtime,
+        start: Tensors | None = None,
     ) -> None:
+        """`start` are an earlier phase's weights, for all of the student or its RGB part.
+
+        They load only now, so that the feature distance still measures from the pretrained encoder.
+        """
         self.plan, self.runtime = plan, runtime
         warmup, limit = plan.optimiser.warmup, plan.self_training.teacher
         self.warmup = plan.steps // 20 if warmup is None else warmup
         # The paper's teacher averages over a twentieth of the steps.
         self.teacher_limit = min(0.999, max(0.5, 1 - 20 / plan.steps)) if limit is None else limit
 
+        self.student = student
+        self.step = Step(student, classes, plan.self_training, runtime.autocast)
+        if start:
+            for network in (student, self.step.teacher.network):
+                network.load_state_dict(network.state_dict() | start)
         # Frozen weights are cast below, and saved as they came.
         self.frozen = {
             name: weight.detach()
             for name, weight in student.named_parameters()
             if not weight.requires_grad
         }
-        self.student = runtime.place(student)
-        self.step = runtime.place(Step(student, classes, plan.self_training, runtime.autocast))
+        runtime.place(self.step)
         runtime.cast_frozen(student)
         self.optimiser = build_optimiser(student, plan.optimiser)
         self.gradient = flat_gradient(student)
@@ -97,19 +116,9 @@ class Trainer:
 
     def state(self) -> Tensors:
         """All that training changes."""
-        return self._networks() | {
-            f"optimiser.{index}.{name}": tensor
-            for index, moments in self.optimiser.state_dict()["state"].items()
-            for name, tensor in moments.items()
-        }
+        return self._networks() | moments(self.optimiser)
 
     def restore(self, state: Tensors) -> None:
         for name, tensor in self._networks().items():
             tensor.copy_(state[name])
-        weights = [weight for group in self.optimiser.param_groups for weight in group["params"]]
-        for index, weight in enumerate(weights):
-            # Fused AdamW walks raw memory, so each moment must be laid out like its weight.
-            self.optimiser.state[weight] = {
-                name: torch.empty_like(weight).copy_(state[f"optimiser.{index}.{name}"])
-                for name in ("exp_avg", "exp_avg_sq")
-            } | {"step": state[f"optimiser.{index}.step"].to(weight.device, copy=True)}
+        restore_moments(self.optimiser, state)

@@ -19,7 +19,6 @@ from micdrop.networks.layers import to_map
 from micdrop.weights import Tensors
 
 URL = "https://s3.eu-central-1.amazonaws.com/avg-projects/unimatch/pretrained/{}.pth"
-DEFAULT = "gmstereo-scale2-regrefine3-resumeflowthings-sceneflow-f724fee6"
 PUBLISHED = (
     # Trained on synthetic images only.
     "gmstereo-scale1-sceneflow-124a438f",
@@ -27,7 +26,7 @@ PUBLISHED = (
     "gmstereo-scale2-sceneflow-ab93ba6a",
     "gmstereo-scale2-resumeflowthings-sceneflow-48020649",
     "gmstereo-scale2-regrefine3-sceneflow-2dd12e97",
-    DEFAULT,
+    "gmstereo-scale2-regrefine3-resumeflowthings-sceneflow-f724fee6",
     # Fine-tuned on real ones.
     "gmstereo-scale2-regrefine3-resumeflowthings-kitti15-04487ebf",
     "gmstereo-scale2-regrefine3-resumeflowthings-middleburyfthighres-a82bec03",

@@ -1,0 +1,73 @@
+"""What the commands share: options, notes on stderr, and errors without tracebacks."""
+
+import errno
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from micdrop.errors import InputError
+
+PATH = click.Path(path_type=Path)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+class Command(click.Command):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True}
+
+    def invoke(self, context: click.Context) -> Any:
+        log = logging.getLogger("micdrop")
+        log.handlers, log.propagate = [_Notes()], False
+        log.setLevel(logging.INFO)
+        for name, value in context.params.items():  # a shell leaves the ~ of --out=~/x alone
+            context.params[name] = value.expanduser() if isinstance(value, Path) else value
+        try:
+            return super().invoke(context)
+        except InputError as error:
+            raise click.ClickException(str(error).strip()) from None
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise click.ClickException(
+                    f"The disk is full ({error.strerror}). Finished work is kept: free some space "
+                    "and run this again."
+                ) from None
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+        except KeyboardInterrupt as stop:
+            click.echo(f"\n{str(stop) or 'Stopped.'} Run the same command to go on.", err=True)
+            sys.exit(130)
+
+
+class Group(click.Group):
+    command_class = Command
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+
+def device_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--precision",
+        type=click.Choice(["auto", "bf16", "float32"]),
+        default="auto",
+        help="auto is bf16 where the hardware has it.",
+    )(command)
+    return click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")(command)
+
+
+def refuse_to_replace(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists. Delete it, or choose another name.")

@@ -1,0 +1,60 @@
+"""micdrop-demo"""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from cli.common import PATH, Command, device_options
+from cli.train import summary
+
+
+@click.command(cls=Command)
+@click.option("--out", type=PATH, default="demo", metavar="DIR")
+@device_options
+def main(out: Path, device: str, precision: str) -> None:
+    """Run everything on rendered streets, in a few minutes and with no download.
+
+    Adapts from a clean simulator look to a harder camera look, then adds stereo depth.
+    """
+    from pipeline.datasets.rendering import Rendering, render_streets
+    from pipeline.store.prepare import Request, prepare
+
+    click.echo("1/3 Rendering streets", err=True)
+    files = render_streets(out / "data", Rendering(train=200, val=50, frames=1))
+
+    click.echo(
+        "2/3 Storing them, with true depth for the simulator and stereo for the camera", err=True
+    )
+    stores = {look: out / "stores" / look for look in files}
+    for look, file in files.items():
+        prepare(Request(str(file), out=stores[look], workers=0))
+
+    click.echo("3/3 Training and scoring: source only, adapted, with depth", err=True)
+    from micdrop.runtime import keep_freed_memory
+    from pipeline.runs import ranks
+    from pipeline.runs.manifest import load_manifest
+    from pipeline.runs.train import train
+
+    overrides = [f"source={stores['simulator']}", f"target={stores['camera']}"]
+    keep_freed_memory()
+    runtime = ranks.announced(device, precision)
+    click.echo(summary(train("streets", load_manifest("streets", overrides), out / "run", runtime)))
+
+    settings = [word for override in overrides for word in ("--set", override)]
+    click.echo("\nThe same by hand, on this data: prepare, train, score.")
+    for command in (
+        ["micdrop-prep", "depth", "--dataset", files["camera"], "--out", stores["camera"]],
+        ["micdrop-train", "--manifest", "streets", *settings, "--out", out / "run"],
+        ["micdrop-eval", out / "run"],
+    ):
+        click.echo("  " + shlex.join([_program(str(command[0])), *map(str, command[1:])]))
+
+
+def _program(name: str) -> str:
+    """As it can be typed: under `make demo` the environment is not on the PATH."""
+    beside = Path(sys.argv[0]).with_name(name)
+    return name if shutil.which(name) or not beside.exists() else os.path.relpath(beside)

@@ -1,0 +1,36 @@
+"""micdrop-export"""
+
+from pathlib import Path
+
+import click
+
+from cli.common import PATH, Command, refuse_to_replace
+
+
+@click.command(cls=Command)
+@click.argument("model", type=PATH)
+@click.option("--to", required=True, type=PATH, metavar="FILE.onnx")
+@click.option(
+    "--depth-input",
+    is_flag=True,
+    help="Take depth as an input, and leave a monocular estimator out.",
+)
+@click.option(
+    "--size", metavar="WxH", help="Fix the frame's size, which HRDA needs.  [default: any size]"
+)
+def main(model: Path, to: Path, depth_input: bool, size: str | None) -> None:
+    """Write a model file or a run as ONNX, and check it against PyTorch.
+
+    The file takes `image`, (1, H, W, 3) uint8 RGB, and gives `mask`, (1, H, W) train ids. A model
+    of stereo or imported depth also takes `depth`, (1, H, W) float32 inverse depth.
+    """
+    refuse_to_replace(to)
+    import micdrop
+    from micdrop.config import Size
+    from micdrop.export import export
+
+    loaded = micdrop.load(model, "cpu", "float32")
+    click.echo("Exporting, which takes a minute or so.", err=True)
+    for tried, share in export(loaded, to, depth_input, Size.parse(size) if size else None).items():
+        click.echo(f"At {tried}, {share:.2%} of the pixels agree with PyTorch.", err=True)
+    click.echo(to)

@@ -1,0 +1,7 @@
+# The demo's recipe: `tiny`, trained for longer on the rendered streets.
+extends: tiny
+crop: 128x96
+self_training: {recolour_source: true}
+source_only: {steps: 500}
+baseline: {steps: 250, warm_start: true, rate: 0.5}
+micdrop: {steps: 250, rate: 0.5}

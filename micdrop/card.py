@@ -1,0 +1,67 @@
+"""The model file: weights, and a card with all else that prediction needs."""
+
+import json
+from pathlib import Path
+
+from micdrop import weights
+from micdrop.config import Class, Config, Size, SizeField
+from micdrop.depth.recipe import DepthRecipe
+from micdrop.errors import InputError
+from micdrop.networks.architecture import Architecture
+
+FORMAT = 1
+ESTIMATOR = "estimator."  # the prefix of a depth network's tensors
+SMALLEST = 32  # pixels a side that every encoder can take
+
+
+class Card(Config):
+    format: int = FORMAT
+    architecture: Architecture
+    classes: tuple[Class, ...]
+    left_out: tuple[str, ...] = ()  # of the mean score: classes that the source lacks
+    stored_size: SizeField | None = (
+        None  # the box that the target's frames and depth were fitted to
+    )
+    size: SizeField | None = None  # the box that the network works in; None is the stored size
+    window: SizeField | None = None  # of sliding-window inference; None takes the frame whole
+    depth: DepthRecipe | None = None
+    origin: str = ""  # which weights these are, in words
+    seed: int | None = None
+    licences: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+
+    def working_size(self, native: Size) -> Size:
+        return Size(*(max(side, SMALLEST) for side in native.fit(self.size or self.stored_size)))
+
+
+def save_model(
+    path: Path, card: Card, network: weights.Tensors, estimator: weights.Tensors
+) -> None:
+    extra = {ESTIMATOR + name: tensor for name, tensor in estimator.items()}
+    weights.save(path, network | extra, {"micdrop": card.model_dump_json()})
+
+
+def is_model(path: Path) -> bool:
+    return "micdrop" in (weights.metadata(path) or {})
+
+
+def read_card(path: Path) -> Card:
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Has its training finished?")
+    try:
+        values = json.loads((weights.metadata(path) or {})["micdrop"])
+        newer = values["format"] > FORMAT
+    except (KeyError, TypeError, ValueError, RecursionError):
+        raise InputError(
+            f"{path} is damaged or not a MICDrop model file. "
+            "A published checkpoint is scored with micdrop-eval CHECKPOINT --manifest NAME."
+        ) from None
+    if newer:
+        raise InputError(f"{path} was written by a newer MICDrop. Upgrade to open it.")
+    return Card.parse(values, path)
+
+
+def read_tensors(path: Path) -> tuple[weights.Tensors, weights.Tensors]:
+    """The segmenter's tensors and the depth network's."""
+    tensors = weights.read(path)
+    names = [name for name in tensors if name.startswith(ESTIMATOR)]
+    return tensors, {name.removeprefix(ESTIMATOR): tensors.pop(name) for name in names}

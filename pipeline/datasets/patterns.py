@@ -1,0 +1,86 @@
+"""File patterns such as "rgb/{id}.*", and the files that they match."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from micdrop.errors import InputError
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z]\w*)\}")
+
+
+def normal(text: str) -> str:
+    """One spelling for accents, which macOS and editors compose differently."""
+    return unicodedata.normalize("NFC", text)
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """The files below `folder`, as relative paths in order, without hidden ones or Mac litter."""
+    above = {str(folder): {os.path.realpath(folder)}}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        seen, kept = above.pop(parent), []
+        for name in sorted(folders):
+            path = os.path.join(parent, name)  # noqa: PTH118 (the key that os.walk will give)
+            real = os.path.realpath(path)
+            if name[0] != "." and name != "__MACOSX" and real not in seen:  # a link may loop
+                above[path] = seen | {real}
+                kept.append(name)
+        folders[:] = kept
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        yield from (prefix + name for name in sorted(names) if name[0] != ".")
+
+
+class Pattern:
+    """{id} spans folders; another {name}, and *, stay within one. A final .* is any usual suffix.
+
+    A file's id is what its placeholders matched, joined by slashes, {id} last.
+    """
+
+    def __init__(self, text: str, root: Path, suffixes: Sequence[str]) -> None:
+        self.text = normal(text).replace("\\", "/")
+        parts = Path(self.text).expanduser().parts
+        fixed = next(
+            (i for i, part in enumerate(parts) if re.search(r"[{*]", part)), len(parts) - 1
+        )
+        self.folder = root.joinpath(*parts[:fixed])
+        rest = "/".join(parts[fixed:])
+        self.names = sorted(set(PLACEHOLDER.findall(rest)), key=lambda name: (name == "id", name))
+        # A mask keeps its image's path from the folder that {id} starts in.
+        self.skipped_folders = rest.partition("{")[0].count("/")
+
+        stem, suffix = re.fullmatch(r"(.*?)(\.\w+|\.\*|)", rest, re.DOTALL).groups()  # type: ignore[union-attr]
+        endings = suffixes if suffix in ("", ".*") else [suffix]
+        expression, used = "", set()
+        for index, piece in enumerate(PLACEHOLDER.split(stem)):
+            if index % 2 == 0:
+                expression += "[^/]*".join(map(re.escape, re.split(r"\*+", piece)))
+            elif piece in used:
+                expression += f"(?P={piece})"
+            else:
+                expression += f"(?P<{piece}>{'.+' if piece == 'id' else '[^/]+'})"
+                used.add(piece)
+        self.expression = re.compile(f"({expression})(?i:{'|'.join(map(re.escape, endings))})")
+
+    def __str__(self) -> str:
+        return self.text
+
+    def find(self) -> dict[str, Path]:
+        """The matching files by id."""
+        found: dict[str, Path] = {}
+        for relative in walk(self.folder):
+            if match := self.expression.fullmatch(normal(relative)):
+                name = "/".join(match[name] for name in self.names) or match[1]
+                if name in found:
+                    raise InputError(
+                        f"{found[name]} and {self.folder / relative} both have the id '{name}' "
+                        f"under the pattern {self}. Remove one, or make the pattern stricter."
+                    )
+                found[name] = self.folder / relative
+        return found
+
+    def mask_name(self, image: Path) -> Path:
+        """Where, in a folder of predictions, the mask of a matched image lies."""
+        parts = image.relative_to(self.folder).parts[self.skipped_folders :]
+        return Path(*parts).with_suffix(".png")

@@ -1,0 +1,133 @@
+"""From a data set file to its samples: each image with its label, right view and depth."""
+
+import fnmatch
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from micdrop.depth.encodings import DEPTH_SUFFIXES
+from micdrop.errors import InputError, first_few, look_up
+from micdrop.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_video, write_png
+from pipeline.datasets.dataset import Dataset, Split
+from pipeline.datasets.patterns import Pattern, normal
+from pipeline.progress import bar, log
+
+
+class Sample(NamedTuple):
+    id: str
+    image: Path
+    label: Path | None = None
+    right: Path | None = None
+    depth: Path | None = None
+
+
+def image_pattern(dataset: Dataset, split: Split) -> Pattern:
+    return Pattern(split.images, dataset.root, IMAGE_SUFFIXES + VIDEO_SUFFIXES)
+
+
+def find_samples(
+    dataset: Dataset,
+    names: Sequence[str] = (),
+    partners: Collection[str | None] = ("labels",),
+    frames: Path | None = None,
+) -> dict[str, list[Sample]]:
+    """The samples of the splits `names`, or of every split that has images, in the order of ids.
+
+    `partners` are the kinds of file to pair: "labels" may be missing, "right" and "depth" may not.
+    Videos are unpacked into the folder `frames`.
+    """
+    splits = {name: split for name, split in dataset.file.splits.items() if split}
+    wanted = {name: look_up(splits, name, "split") for name in names} or splits
+    found = {name: _split(dataset, name, split, partners, frames) for name, split in wanted.items()}
+    empty = [name for name, samples in found.items() if not samples]
+    if len(empty) == len(found) or (names and empty):
+        searched = ", ".join(f"{wanted[name].images} ({name})" for name in empty)
+        cure = dataset.file.download or "Check --root and the patterns in the data set file."
+        raise InputError(f"Found 0 images under {dataset.root} for {searched}. {cure}")
+    for name in empty:
+        log.info(f"{name}: no images match {wanted[name].images}, so the split is skipped.")
+    return {name: samples for name, samples in found.items() if samples}
+
+
+def _split(
+    dataset: Dataset, name: str, split: Split, partners: Collection[str | None], frames: Path | None
+) -> list[Sample]:
+    images = _select(image_pattern(dataset, split).find(), split, dataset.root)
+    videos = {id: path for id, path in images.items() if path.suffix.lower() in VIDEO_SUFFIXES}
+    stills = sorted(images.keys() - videos.keys())[:: split.every]
+    images = {id: images[id] for id in stills}
+    for id, path in videos.items():
+        if frames is None:
+            raise InputError(f"{path} is a video, which has no labels to score.")
+        if id not in dataset.file.exclude:
+            images |= _unpack(path, id, split.every, frames / name)
+    ids = sorted(images.keys() - set(map(normal, dataset.file.exclude)))
+
+    paired: list[dict[str, Path]] = []
+    for kind, suffixes in (
+        ("labels", IMAGE_SUFFIXES),
+        ("right", IMAGE_SUFFIXES),
+        ("depth", DEPTH_SUFFIXES),
+    ):
+        text = getattr(split, kind) if kind in partners and ids else None
+        paired.append(Pattern(text, dataset.root, suffixes).find() if text else {})
+        missing = [id for id in ids if id not in paired[-1]]
+        report = (
+            f"{name}: {text} under {dataset.root} matches {len(ids) - len(missing)} of {len(ids)} "
+            f"images, and not {first_few(missing)}."
+        )
+        if kind == "labels" and text and missing:
+            log.warning(f"{report} Those {len(missing)} frames are unlabelled.")
+        elif kind != "labels" and kind in partners and missing:
+            lack = f"The split '{name}' has no '{kind}' pattern in the data set file."
+            raise InputError(
+                f"{report if text else lack} Add the {kind} files, or choose an --estimator that "
+                f"does not read them. {dataset.file.download or ''}"
+            )
+    return [Sample(id, images[id], *(files.get(id) for files in paired)) for id in ids]
+
+
+def _select(images: dict[str, Path], split: Split, root: Path) -> dict[str, Path]:
+    if split.list and images:
+        images = _listed(images, root / Path(split.list).expanduser())
+
+    def matches(id: str, patterns: Sequence[str]) -> bool:
+        return any(fnmatch.fnmatchcase(id, normal(pattern)) for pattern in patterns)
+
+    return {
+        id: path
+        for id, path in images.items()
+        if matches(id, split.only or "*") and not matches(id, split.skip)
+    }
+
+
+def _listed(images: dict[str, Path], listing: Path) -> dict[str, Path]:
+    """The images that a text file names, each by its id or by the end of its path."""
+    try:
+        lines = listing.read_text("utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"The list {listing} cannot be read as UTF-8 text: {error}") from None
+    by_name: dict[str, list[str]] = {}
+    for id, path in images.items():
+        by_name.setdefault(normal(path.name), []).append(id)
+    chosen = {}
+    for line in (normal(line.strip().replace("\\", "/")) for line in lines):
+        if not line or line.startswith("#"):
+            continue
+        entry = PurePosixPath(line)
+        ending = f"/{entry}".replace("//", "/")
+        ids = [id for id in by_name.get(entry.name, []) if normal(str(images[id])).endswith(ending)]
+        ids = [line] if line in images else ids
+        if len(ids) != 1:
+            raise InputError(f"{listing} names '{line}', which matches {len(ids)} images, not one.")
+        chosen[ids[0]] = images[ids[0]]
+    return chosen
+
+
+def _unpack(video: Path, id: str, every: int, folder: Path) -> Iterator[tuple[str, Path]]:
+    """Save frames as files, since seeking in a video is neither quick nor exact."""
+    frames = bar(enumerate(read_video(video)), desc=video.name, unit="frame")
+    for index, frame in itertools.islice(frames, 0, None, every):
+        write_png(path := folder / id / f"{index:06d}.png", frame)
+        yield f"{id}/{index:06d}", path

@@ -1,0 +1,61 @@
+"""What the report says of a finished phase: its score, some predictions, and its latency."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from micdrop.images import resize, write_png
+from micdrop.model import Model
+from micdrop.runtime import Runtime
+from pipeline.progress import log
+from pipeline.runs import ranks
+from pipeline.runs.domains import Domains
+from pipeline.runs.evaluation import inputs, score
+from pipeline.runs.folder import Run
+from pipeline.store.reader import Frames
+from pipeline.store.views import CELL, spread
+
+PANELS = 4
+
+
+def shown(domains: Domains) -> tuple[Frames, list[int]]:
+    """The frames of the report's panels."""
+    frames = domains.val or domains.target
+    return frames, spread(len(frames), PANELS)
+
+
+def assess(run: Run, phase: str, domains: Domains, runtime: Runtime) -> dict[str, Any]:
+    """Of the saved file, so that these are the figures of what the user takes away."""
+    model, result = Model.load(run.model(phase), runtime), {}
+    if domains.val:
+        scored = score(model, domains.val)
+        result = {"score": scored.as_json(), "caption": scored.caption}
+        log.info(f"{phase}: {result['score']['miou'] or 0:.1f} mIoU on {scored.caption}")  # type: ignore[index,call-overload]
+    if ranks.rank() > 0:
+        return result
+    frames, rows = shown(domains)
+    for row in rows:
+        mask = model.segment(*inputs(model, frames, row), frames.native_size(row).fit(CELL))
+        write_png(run.preview(phase, row), mask, model.palette)
+    timing = f"{frames.native_size(0)} on {runtime}"
+    return result | {"latency": _latency(model, frames), "timing": timing}
+
+
+def _latency(model: Model, frames: Frames) -> float:
+    """Seconds for `predict` on a native frame, depth estimation included: the best of a few."""
+    image, given = resize(frames.image(0), frames.native_size(0)), {}
+    if recipe := model.card.depth:
+        model.estimator = frames.store.estimator()
+        model.depth_maker  # noqa: B018 (built before the clock starts)
+        if recipe.kind.reads == "right":
+            given = {"right": np.roll(image, -image.shape[1] // 50, axis=1)}
+        elif recipe.kind.reads == "depth":
+            given = {"depth": frames.stored_depth(0), "depth_encoding": "stored"}  # type: ignore[dict-item]
+    times: list[float] = []
+    # A GPU's first calls are slow, and say little.
+    while len(times) < 8 and (sum(times) < 1 or model.runtime.device.type == "cuda"):
+        start = time.perf_counter()
+        model.predict(image, **given)  # type: ignore[arg-type]
+        times.append(time.perf_counter() - start)
+    return min(times)

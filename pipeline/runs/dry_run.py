@@ -1,0 +1,68 @@
+"""A few steps of each phase, to learn what a run would cost. Nothing is written."""
+
+import resource
+import sys
+import time
+from typing import NamedTuple
+
+import torch
+
+from micdrop.accelerate import Graphed
+from micdrop.adaptation.trainer import Trainer
+from micdrop.runtime import Runtime
+from pipeline.progress import bar
+from pipeline.runs import ranks, students
+from pipeline.runs.crops import Sampler
+from pipeline.runs.domains import Domains
+from pipeline.runs.loader import stream
+from pipeline.runs.loop import memory_advice
+from pipeline.runs.manifest import TrainingManifest
+
+
+class Cost(NamedTuple):
+    phase: str
+    steps: int
+    parameters: int
+    trained: int
+    peak_bytes: int  # of the GPU; on a CPU, of the process so far
+    seconds_per_step: float
+
+
+def dry_run(manifest: TrainingManifest, runtime: Runtime) -> list[Cost]:
+    domains = Domains(manifest)
+    students.check_weights(manifest, domains.classes)
+    imported = "baseline" if manifest.baseline.checkpoint else None
+    with memory_advice():
+        return [
+            _try_phase(Sampler(manifest, domains, phase, ranks.rank()), runtime)
+            for phase in manifest.phases
+            if phase != imported
+        ]
+
+
+def _try_phase(sampler: Sampler, runtime: Runtime) -> Cost:
+    manifest, classes, phase = sampler.manifest, sampler.domains.classes, sampler.phase
+    on_gpu = runtime.device.type == "cuda"
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    student = students.new_student(manifest, phase, len(classes), fresh=False)
+    trainer = Trainer(student, classes, manifest.plan(phase), runtime)
+    # The first steps are slow: they allocate, and on a GPU compile and capture.
+    steps = range(min(trainer.plan.steps, Graphed.EAGER_CALLS + 9 if on_gpu else 3))
+    clock = [time.perf_counter()]
+    with stream(sampler, steps, manifest.workers, runtime) as loader:
+        for step, inputs in enumerate(bar(loader, total=len(steps), desc=phase, unit="step")):
+            trainer(step, inputs.batch, inputs.draws, inputs.seed)
+            runtime.wait()
+            clock.append(time.perf_counter())
+    warm = min(len(steps) - 1, len(steps) // 2)
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    resident *= 1 if sys.platform == "darwin" else 1024
+    return Cost(
+        phase,
+        trainer.plan.steps,
+        sum(weight.numel() for weight in student.parameters()),
+        sum(weight.numel() for weight in student.parameters() if weight.requires_grad),
+        torch.cuda.max_memory_reserved() if on_gpu else resident,
+        (clock[-1] - clock[warm]) / (len(steps) - warm),
+    )

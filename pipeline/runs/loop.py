@@ -1,0 +1,60 @@
+"""The loop that every phase runs on: resume, step, log, save."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from micdrop.adaptation.trainer import Trainer
+from micdrop.errors import InputError
+from pipeline.progress import bar
+from pipeline.runs import checkpoints, ranks
+from pipeline.runs.crops import Sampler
+from pipeline.runs.folder import Run
+from pipeline.runs.history import History
+from pipeline.runs.loader import stream
+from pipeline.runs.stopping import Stopped, deferred_stop
+
+
+def run_phase(run: Run, trainer: Trainer, sampler: Sampler) -> None:
+    manifest, phase, steps = sampler.manifest, sampler.phase, trainer.plan.steps
+    state, start = checkpoints.load(run.checkpoint(phase))
+    if state:
+        trainer.restore(state)
+    del state
+    classes = [entry.name for entry in sampler.domains.classes]
+    history = History(run.metrics, phase, start, classes, manifest.tensorboard)
+    log_every = manifest.log_every or min(50, max(1, steps // 50))
+
+    with (
+        deferred_stop() as asked_to_stop,
+        stream(sampler, range(start, steps), manifest.workers, trainer.runtime) as loader,
+        bar(total=steps, initial=start, desc=phase, unit="step") as progress,
+    ):
+        for done, inputs in enumerate(loader, start=start + 1):
+            history.add(trainer(done - 1, inputs.batch, inputs.draws, inputs.seed), inputs.ids)
+            progress.update()
+            stopping = asked_to_stop()
+            saving = stopping or done == steps or done % manifest.checkpoint_every == 0
+            if saving or done % log_every == 0:
+                progress.set_postfix(loss=f"{history.flush(done)['loss']:.3f}", refresh=False)
+            if saving and ranks.rank() == 0:
+                checkpoints.save(run.checkpoint(phase), trainer.state(), done)
+            if stopping:
+                ranks.wait()
+                raise Stopped(f"Stopped and saved at {phase} step {done}.")
+
+
+@contextmanager
+def memory_advice() -> Iterator[None]:
+    """Turn running out of memory into the settings that help."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        on_cpu = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+        if not on_cpu and not isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise InputError(
+            "Out of memory. Try --set checkpoint_activations=true, which keeps the result, or a "
+            "smaller batch, crop or target_size."
+        ) from error

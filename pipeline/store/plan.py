@@ -1,0 +1,165 @@
+"""The plan of a store: its rows, their sizes, and a key for everything that decides each one."""
+
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from micdrop.config import Size
+from micdrop.depth.recipe import DepthRecipe
+from micdrop.errors import InputError, first_few
+from micdrop.files import digest, sha256
+from micdrop.images import image_size
+from pipeline.datasets.dataset import DatasetFile
+from pipeline.datasets.samples import Sample
+from pipeline.progress import bar, log
+from pipeline.store import layout
+from pipeline.store.workers import Workers, threads
+
+UNREADABLE = Size(1, 1)  # stands in until the file's own task reports it
+
+
+class Row(NamedTuple):
+    sample: Sample
+    native: Size
+    label_size: Size
+    hashes: tuple[str, ...]  # of the image, label, right view and depth file; "" if there is none
+
+
+def size_of(path: Path) -> Size:
+    try:
+        return image_size(path)
+    except InputError:
+        return UNREADABLE
+
+
+def _hash(path: Path | None) -> str:
+    try:
+        return sha256(path)[:32] if path else ""
+    except OSError:
+        return "unreadable"
+
+
+def _scan_one(sample: Sample) -> Row:
+    native = size_of(sample.image)
+    label_size = size_of(sample.label) if sample.label else native
+    return Row(sample, native, label_size, tuple(map(_hash, sample[1:])))
+
+
+def _scan(samples: Sequence[Sample]) -> list[Row]:
+    with ThreadPoolExecutor(threads()) as pool:
+        return list(pool.map(_scan_one, samples))
+
+
+def scan(name: str, samples: Sequence[Sample], workers: Workers) -> list[Row]:
+    """Read every file's header and hash. Contents, not dates, decide what must be redone."""
+    rows = []
+    groups = (samples[first : first + 128] for first in range(0, len(samples), 128))
+    with bar(total=len(samples), desc=f"{name}: scanning", unit="frame", leave=False) as progress:
+        for scanned in workers.map(_scan, groups):
+            rows += scanned
+            progress.update(len(scanned))
+    return sorted(rows, key=lambda row: row.sample.id)
+
+
+@dataclass(frozen=True)
+class Plan:
+    splits: dict[str, list[Row]]
+    size: Size | None
+    dataset: DatasetFile
+    recipe: DepthRecipe | None
+
+    @property
+    def arrays(self) -> list[str]:
+        """Labels first, so that their faults show before the slow work."""
+        return ["label", "rgb", "depth"] if self.recipe else ["label", "rgb"]
+
+    def sizes(self, split: str, array: str) -> list[Size]:
+        rows = self.splits[split]
+        return [row.label_size if array == "label" else row.native.fit(self.size) for row in rows]
+
+    def keys(self, split: str, array: str) -> Iterator[str]:
+        """Two rows with one key hold the same pixels."""
+        table = self.dataset
+        rule = {
+            "label": digest([c.values for c in table.classes], table.ignore, table.label_channel),
+            "depth": self.recipe and self.recipe.identity,
+        }.get(array)
+        for row, size in zip(self.splits[split], self.sizes(split, array), strict=True):
+            image, label, *others = row.hashes
+            files = {"label": [label, row.native], "rgb": image, "depth": [image, *others]}
+            yield digest(array, rule, size, files[array])
+
+    def record(self) -> dict[str, Any]:
+        """What plan.json keeps, to recognise this data later."""
+        keys = [digest(*self.keys(split, array)) for split in self.splits for array in self.arrays]
+        images = {
+            split: {row.sample.id: row.hashes[0] for row in rows if row.native != UNREADABLE}
+            for split, rows in self.splits.items()
+        }
+        return {
+            "format": layout.FORMAT,
+            "hash": digest(keys, images),
+            "size": str(self.size or "native"),
+            "depth": self.recipe and self.recipe.model_dump(mode="json"),
+            "images": images,
+        }
+
+    def estimated_bytes(self) -> float:
+        return sum(
+            layout.KINDS[array].bytes_per_pixel * size.width * size.height
+            for split in self.splits
+            for array in self.arrays
+            for size in self.sizes(split, array)
+        )
+
+    def report_oddities(self) -> None:
+        first_seen: dict[str, tuple[str, str]] = {}
+        for split, rows in self.splits.items():
+            readable = [row for row in rows if UNREADABLE not in (row.native, row.label_size)]
+            if odd := [row.sample.id for row in readable if row.label_size != row.native]:
+                log.warning(
+                    f"{split}: {len(odd)} labels differ in size from their image, and are "
+                    f"stretched over it: {first_few(odd, 100)}."
+                )
+            twins = []
+            for row in readable:
+                other, id = first_seen.setdefault(row.hashes[0], (split, row.sample.id))
+                if other != split:
+                    twins.append(f"{row.sample.id} (as {id} in {other})")
+            if twins:
+                log.warning(f"{split}: {len(twins)} images are in two splits: {first_few(twins)}.")
+
+
+def read_record(store: Path) -> dict[str, Any]:
+    """The plan of an earlier attempt; empty if there was none."""
+    path = store / layout.PLAN
+    try:
+        record = json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError:
+        raise InputError(f"{path} is damaged. Delete it and run this again.") from None
+    if record.get("format", 0) > layout.FORMAT:
+        raise InputError(f"{store} was written by a newer MICDrop. Upgrade to open it.")
+    return record
+
+
+def check_same_data(
+    store: Path, old: dict[str, Any], new: dict[str, Any], excluded: Sequence[str]
+) -> None:
+    """Refuse to replace a store unless at least half of its images are still there."""
+    left_out = set(excluded)
+    now = {image for images in new["images"].values() for image in images.values()}
+    before = [
+        image
+        for images in old.get("images", {}).values()
+        for id, image in images.items()
+        if id not in left_out
+    ]
+    kept = sum(image in now for image in before)
+    if 2 * kept < len(before):
+        raise InputError(
+            f"{store} holds other data: only {kept} of its {len(before)} images are in this data "
+            "set. Choose another --out, or delete the store."
+        )

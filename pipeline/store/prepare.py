@@ -1,0 +1,214 @@
+"""Stage 1: plan a store, have its shards written, and publish its manifest."""
+
+import base64
+import io
+import shlex
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dask.system import CPU_COUNT
+from PIL import Image
+
+from micdrop.config import Size
+from micdrop.depth.estimators import ESTIMATORS
+from micdrop.depth.recipe import DepthRecipe
+from micdrop.depth.sgbm import looks_swapped
+from micdrop.errors import InputError, first_few, look_up
+from micdrop.images import read_image
+from pipeline.datasets.dataset import Dataset
+from pipeline.datasets.samples import Sample, find_samples
+from pipeline.folders import claim
+from pipeline.progress import log
+from pipeline.store import layout, workers
+from pipeline.store.plan import UNREADABLE, Plan, check_same_data, read_record, scan, size_of
+from pipeline.store.writer import Writer
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `micdrop-prep depth`."""
+
+    dataset: str
+    root: Path | None = None
+    out: Path | None = None
+    splits: Sequence[str] = ()
+    size: str | None = None
+    estimator: str | None = None
+    weights: str | None = None
+    exclude: Sequence[str] = ()
+    workers: int | None = None
+    scheduler: str | None = None
+    device: str = "auto"
+    precision: str = "auto"
+
+    def command(self, store: Path) -> str:
+        words = ["micdrop-prep", "depth", "--dataset", self.dataset, "--out", str(store)]
+        for option in ("root", "size", "estimator", "weights"):
+            words += [f"--{option}", str(value)] if (value := getattr(self, option)) else []
+        for option, values in (("--split", self.splits), ("--exclude", self.exclude)):
+            words += [word for value in values for word in (option, value)]
+        return shlex.join(words)
+
+
+def prepare(request: Request) -> Path:
+    """Make a store, or bring it up to date, and return its folder."""
+    dataset = Dataset.open(request.dataset, request.root)
+    file = dataset.file.replace(exclude=(*dataset.file.exclude, *request.exclude))
+    dataset = Dataset(dataset.name, dataset.root, file)
+    size, name = file.size, dataset.name
+    if request.size:
+        size = None if request.size == "native" else Size.parse(request.size)
+        name = f"{name}-{size or 'native'}"
+    store = (request.out or Path("stores", name)).expanduser()
+    estimator = request.estimator or file.default_estimator
+    kind = look_up(ESTIMATORS, estimator, "estimator")
+    weights = request.weights or (file.weights if estimator == file.default_estimator else None)
+    mask = _read_mask(dataset)
+
+    with claim(store, "store", layout.PLAN, layout.MANIFEST), ExitStack() as stack:
+        old = read_record(store)
+        _check_same_settings(store, old, size, estimator)
+        frames = store.resolve() / ".frames"
+        stack.callback(shutil.rmtree, frames, ignore_errors=True)
+        # Splits that are already stored stay, so that naming one never drops another.
+        names = list(dict.fromkeys([*old.get("images", ()), *request.splits]))
+        splits = find_samples(
+            dataset, names if request.splits else (), ("labels", kind.reads), frames
+        )
+        if lost := [split for split in old.get("images", ()) if split not in splits]:
+            raise InputError(
+                f"{store} holds the split {first_few(lost)}, which this data set lacks. "
+                "Restore its files, or choose another --out."
+            )
+        samples = [sample for found in splits.values() for sample in found]
+        spread = samples[:: max(1, len(samples) // 16)]
+        sizes = sorted(size_of(sample.image) for sample in spread)
+
+        recipe, tensors = DepthRecipe.choose(
+            estimator, weights, file.depth_encoding, sizes[len(sizes) // 2], file.max_disparity
+        )
+        recipe = _keep_inference_size(recipe, old)
+        _announce(recipe, request)
+        if kind.reads == "right":
+            _check_views(spread[::6])
+
+        count = _worker_count(request, recipe, len(samples), sizes[-1].fit(size), sizes[-1])
+        pool = stack.enter_context(workers.start(count, request.scheduler))
+        rows = {split: scan(split, found, pool) for split, found in sorted(splits.items())}
+        plan = Plan(rows, size, file, recipe if kind.reads else None)
+        record = plan.record()
+        check_same_data(store, old, record, file.exclude)
+        plan.report_oddities()
+        _check_space(store, plan)
+
+        writer = Writer(store.resolve(), plan, request.device, request.precision)
+        writer.begin(record, old.get("hash"), tensors)
+        for array in plan.arrays:
+            writer.write(array, pool)
+            if writer.faults and array == "label":
+                break
+        if writer.faults:
+            listed = "\n  ".join(list(writer.faults.values())[:10])
+            raise InputError(
+                f"The store {store} is unfinished. Frames with faults: {len(writer.faults)}.\n  "
+                f"{listed}\nMend them, or leave each out, as in --exclude "
+                f"{shlex.quote(next(iter(writer.faults)))}. Then run this again: the rest is kept."
+            )
+        writer.publish(dataset.name, request.command(store), record["hash"], mask)
+    return store
+
+
+def _check_same_settings(
+    store: Path, old: dict[str, Any], size: Size | None, estimator: str
+) -> None:
+    if old and old["size"] != str(size or "native"):
+        raise InputError(
+            f"{store} has the size {old['size']}, not {size or 'native'}. Choose another --out."
+        )
+    if old.get("depth") and estimator == "none":
+        raise InputError(f"{store} has depth, which 'none' would discard. Choose another --out.")
+
+
+def _keep_inference_size(recipe: DepthRecipe, old: dict[str, Any]) -> DepthRecipe:
+    """A hub model's size follows the frames, and adding a frame must not redo the others."""
+    earlier = old.get("depth") or {}
+    if recipe.estimator == "hub" and earlier.get("weights_hash") == recipe.weights_hash:
+        return recipe.replace(settings=recipe.settings | {"size": earlier["settings"]["size"]})
+    return recipe
+
+
+def _announce(recipe: DepthRecipe, request: Request) -> None:
+    where = ""
+    if recipe.kind.network and not request.scheduler:
+        from micdrop.runtime import Runtime
+
+        where = f" on {Runtime.choose(request.device, request.precision)}"
+    log.info(f"Depth: {recipe}{where}")
+    if recipe.estimator == "monodepth2" and recipe.published:
+        log.warning(
+            "These MonoDepth2 weights learned KITTI, and are for non-commercial research. The paper "
+            "fitted its own on simulator video: see micdrop-prep fit --help."
+        )
+
+
+def _check_views(samples: Sequence[Sample]) -> None:
+    votes = []
+    for sample in samples:
+        assert sample.right is not None
+        try:
+            left, right = read_image(sample.image), read_image(sample.right)
+        except InputError:
+            continue  # its own task reports it
+        votes.append(left.shape == right.shape and looks_swapped(left, right))
+    if votes and all(votes):
+        raise InputError(
+            f"Left and right seem swapped: {samples[0].image} and {samples[0].right} match far "
+            "better the other way round. Exchange the 'images' and 'right' patterns."
+        )
+
+
+def _worker_count(
+    request: Request, recipe: DepthRecipe, frames: int, stored: Size, native: Size
+) -> int:
+    if request.workers is not None:
+        return request.workers
+    if frames <= layout.SHARD_ROWS or stored == UNREADABLE:
+        return 0  # one shard: a cluster would take longer to start than the work
+    wanted, network = CPU_COUNT, 0
+    if recipe.kind.network:
+        import torch
+
+        if request.device != "cpu" and torch.cuda.is_available():
+            wanted = 1 if ":" in request.device else torch.cuda.device_count()
+        network = 10**9 + (
+            3000 * stored.width * stored.height if recipe.kind.reads == "right" else 0
+        )
+    # A shard is held raw, in chunks and compressed; decoding makes a few copies of a frame.
+    shard = min(layout.SHARD_BYTES, 3 * layout.SHARD_ROWS * stored.width * stored.height)
+    each = 2 * 10**8 + 3 * shard + 60 * native.width * native.height + network
+    return workers.affordable(min(wanted, -(-frames // layout.SHARD_ROWS)), each)
+
+
+def _check_space(store: Path, plan: Plan) -> None:
+    needed, free = plan.estimated_bytes(), shutil.disk_usage(store).free
+    present = sum(path.stat().st_size for path in store.glob("*/*/c/**/0") if path.is_file())
+    counts = ", ".join(f"{split} {len(rows)}" for split, rows in plan.splits.items())
+    amount = f"{needed / 1e9:.1f} GB" if needed >= 1e9 else f"{needed / 1e6:.1f} MB"
+    log.info(f"Frames: {counts}. Disk space: about {amount} needed, {free / 1e9:.1f} GB free.")
+    if needed - present > free:
+        raise InputError(f"{store} needs about {amount}. Free some space, or use a smaller --size.")
+
+
+def _read_mask(dataset: Dataset) -> str | None:
+    if dataset.file.mask is None:
+        return None
+    path = dataset.root / Path(dataset.file.mask).expanduser()
+    usable = read_image(path).any(axis=-1)
+    if not usable.any():
+        raise InputError(f"The mask {path} is all black, which leaves nothing to train on.")
+    Image.fromarray(usable).save(png := io.BytesIO(), "PNG")
+    return base64.b64encode(png.getvalue()).decode()

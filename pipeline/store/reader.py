@@ -1,0 +1,242 @@
+"""Reading a store. Damage is an error that names the file, never a fill value."""
+
+import base64
+import io
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import zarr
+from PIL import Image
+
+from micdrop.config import Size
+from micdrop.depth.recipe import normalise
+from micdrop.errors import InputError, look_up
+from micdrop.files import sha256
+from micdrop.images import resize_labels
+from pipeline.datasets.dataset import BUILT_IN, Margins
+from pipeline.progress import bar
+from pipeline.store import layout
+from pipeline.store.layout import Manifest
+
+
+class Window(NamedTuple):
+    """Part of a frame that has been resized to `frame`."""
+
+    frame: Size
+    top: int
+    left: int
+    size: Size
+
+    def cut(self, whole: np.ndarray) -> np.ndarray:
+        return whole[
+            self.top : self.top + self.size.height, self.left : self.left + self.size.width
+        ]
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path = path.expanduser()
+        if not (path / layout.MANIFEST).exists():
+            if (path / layout.PLAN).exists():
+                raise InputError(
+                    f"The store {path} is unfinished. Run its micdrop-prep depth again."
+                )
+            raise InputError(f"There is no store at {path}. Make it with: {_command_for(path)}")
+        self.published = (path / layout.MANIFEST).stat()
+        self.manifest = Manifest.read(path)
+
+    def split(self, name: str) -> "Frames":
+        look_up(self.manifest.splits, name, f"split of {self.path}:")
+        return Frames(self, name)
+
+    def damaged(self, faults: list[str]) -> InputError:
+        listed = "\n  ".join(faults[:20])
+        return InputError(
+            f"The store {self.path} is damaged:\n  {listed}\n"
+            f"To redo the damaged part alone, run: {self.manifest.command}"
+        )
+
+    def verify(self, quick: bool = False) -> int:
+        """Compare every file with the manifest, and return their number.
+
+        `quick` trusts a file of the right size that has not been touched since the manifest was
+        written. Any bit that flips in it by itself is caught by its chunk's checksum when read.
+        """
+        records = {
+            self.path / name: record
+            for split in self.manifest.splits.values()
+            for name, record in split.files.items()
+        }
+
+        def fault(path: Path) -> str | None:
+            if not path.is_file():
+                return f"{path} is missing"
+            status, record = path.stat(), records[path]
+            if status.st_size != record.bytes:
+                return f"{path} has {status.st_size} bytes, not {record.bytes}"
+            untouched = quick and status.st_ctime_ns < self.published.st_ctime_ns
+            return None if untouched or sha256(path) == record.sha256 else f"{path} has changed"
+
+        with ThreadPoolExecutor() as pool:
+            results = pool.map(fault, records)
+            options = {"desc": "verifying", "unit": "file", "delay": 2, "leave": False}
+            faults = list(filter(None, bar(results, total=len(records), **options)))
+        if faults:
+            raise self.damaged(faults)
+        if not quick:
+            self.estimator()
+        return len(records)
+
+    def estimator(self) -> dict[str, Any]:
+        """The tensors of the network that made the depth, if one did."""
+        recipe, path = self.manifest.depth, self.path / layout.ESTIMATOR
+        if not (recipe and recipe.kind.network):
+            return {}
+        from micdrop import weights
+
+        tensors = {} if weights.metadata(path) is None else weights.read(path)
+        if weights.fingerprint(tensors) != recipe.weights_hash:
+            raise self.damaged([f"{path} is missing or has changed"])
+        return tensors
+
+    def check_unchanged(self) -> None:
+        """Stop a reader whose store is being prepared from other inputs."""
+        path = self.path / layout.MANIFEST
+        status = path.stat() if path.exists() else None
+        if status and status.st_mtime_ns == self.published.st_mtime_ns:
+            return
+        if not status or Manifest.read(self.path).identity != self.manifest.identity:
+            raise InputError(f"The store {self.path} was changed while it was being read.")
+        self.published = status
+
+    @cached_property
+    def _mask(self) -> np.ndarray | None:
+        encoded = self.manifest.mask
+        if encoded is None:
+            return None
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))).convert("L"))
+
+    def usable(self, window: Window, margins: Margins | None = None) -> np.ndarray:
+        """(H, W) bool: outside the margins (by default the data set's own) and the mask."""
+        margins = margins or self.manifest.margins
+        width, height = window.frame
+        rows = window.top + np.arange(window.size.height)
+        columns = window.left + np.arange(window.size.width)
+        rows = (rows >= round(margins.top * height)) & (
+            rows < height - round(margins.bottom * height)
+        )
+        columns = (columns >= round(margins.left * width)) & (
+            columns < width - round(margins.right * width)
+        )
+        usable = rows[:, None] & columns
+        if self._mask is not None:
+            usable &= window.cut(resize_labels(self._mask, window.frame)) > 0
+        return usable
+
+
+def _command_for(store: Path) -> str:
+    name, size = re.fullmatch(r"(.*?)(?:-(native|\d+x\d+))?", store.name, re.DOTALL).groups()  # type: ignore[union-attr]
+    if name in BUILT_IN and store.parent.name == "stores":
+        return f"micdrop-prep depth --dataset {name}" + (f" --size {size}" if size else "")
+    return f"micdrop-prep depth --dataset NAME_OR_FILE --out {store}"
+
+
+class Frames:
+    """One split of a store. Row i is `ids[i]`."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name = store, name
+        record = store.manifest.splits[name]
+        self.ids, self.unlabelled = record.ids, record.unlabelled
+        self._arrays: dict[str, Any] = {}
+        self.sizes = self._read("size", ...)  # (N, 3, 2): stored, native and label size
+        self.depth_ranges = self._read("depth_range", ...) if store.manifest.depth else None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def _read(self, name: str, selection: Any, row: int = 0) -> np.ndarray:
+        folder = self.store.path / self.name / name
+        path = folder / "zarr.json"
+        try:
+            if name not in self._arrays:
+                self._arrays[name] = zarr.open_array(folder, mode="r")
+            array = self._arrays[name]
+            path = layout.shard_path(folder, row // (array.shards or array.shape)[0], array.ndim)
+            # zarr would read a missing or empty shard as fill values, with no error.
+            recorded = self.store.manifest.splits[self.name].files
+            if path.stat().st_size != recorded[path.relative_to(self.store.path).as_posix()].bytes:
+                raise OSError("its size has changed")
+            return array[selection]
+        except Exception as error:  # zarr and its codecs raise many kinds
+            self.store.check_unchanged()
+            raise self.store.damaged([f"{path} cannot be read: {error}"]) from error
+
+    def stored_size(self, row: int) -> Size:
+        return Size(*self.sizes[row, 0].tolist())
+
+    def native_size(self, row: int) -> Size:
+        return Size(*self.sizes[row, 1].tolist())
+
+    def working_size(self, row: int, box: Size | None) -> Size:
+        return self.native_size(row).fit(box) if box else self.stored_size(row)
+
+    def class_counts(self) -> np.ndarray:
+        """(N, classes) pixels at the labels' native size."""
+        return self._read("class_counts", ...)
+
+    def label(self, row: int) -> np.ndarray:
+        """(H, W) uint8 train ids at the label's native size."""
+        width, height = self.sizes[row, 2].tolist()
+        return self._read("label", np.s_[row, :height, :width], row)
+
+    def image(self, row: int, window: Window | None = None) -> np.ndarray:
+        """(H, W, 3) uint8; the whole frame as stored, or a window of it."""
+        self.store.check_unchanged()
+        return self._window("rgb", row, window)
+
+    def depth(self, row: int, window: Window | None = None) -> np.ndarray:
+        """(H, W) float32 in [0, 1], normalised over the whole frame."""
+        return self._window("depth", row, window)
+
+    def stored_depth(self, row: int) -> np.ndarray:
+        """(H, W) float16 inverse depth, in the recipe's unit."""
+        width, height = self.stored_size(row)
+        return self._read("depth", np.s_[row, :height, :width], row)
+
+    def _window(self, name: str, row: int, window: Window | None) -> np.ndarray:
+        """Read only the columns under the window, and resample as if the whole had been resized."""
+        stored = self.stored_size(row)
+        frame, top, left, size = window or Window(stored, 0, 0, stored)
+        scale = np.divide(stored, frame)
+        start = (np.array([left, top]) + 0.5) * scale - 0.5  # the first pixel's centre, as stored
+        x0, y0 = np.floor(start).clip(0).astype(int).tolist()
+        x1, y1 = (
+            np.minimum(np.ceil(start + np.subtract(size, 1) * scale) + 1, stored)
+            .astype(int)
+            .tolist()
+        )
+        part = self._read(name, np.s_[row, y0:y1, x0:x1], row)
+        if name == "depth":
+            assert self.depth_ranges is not None
+            part = normalise(part, self.depth_ranges[row])
+        if frame == stored:
+            return part
+        matrix = np.array([[scale[0], 0, start[0] - x0], [0, scale[1], start[1] - y0]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(part, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+    def check_size(self, box: Size | None) -> None:
+        """Refuse to enlarge frames that were shrunk for the store: their detail is gone."""
+        for sizes in np.unique(self.sizes[:, :2], axis=0).tolist():
+            stored, native = (Size(*size) for size in sizes)
+            if box and stored.width < min(native.fit(box).width, native.width):
+                raise InputError(
+                    f"{self.store.path} holds frames of {native} at {stored}, and this recipe works "
+                    f"at {native.fit(box)}. Prepare a store with --size {box} or --size native."
+                )

@@ -1,0 +1,159 @@
+"""The coordinator's side of the commit protocol: arrays, jobs, and at last the manifest."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from micdrop.errors import first_few
+from micdrop.files import digest, sha256, sync, write_text
+from pipeline.datasets.labels import LabelTable
+from pipeline.progress import bar, log
+from pipeline.store import layout
+from pipeline.store.layout import FileRecord, Manifest, SplitRecord
+from pipeline.store.plan import Plan
+from pipeline.store.shards import Job, Shard, write_shard
+from pipeline.store.workers import Workers
+
+
+class Writer:
+    def __init__(self, store: Path, plan: Plan, device: str, precision: str) -> None:
+        self.store, self.plan, self.device, self.precision = store, plan, device, precision
+        self.previous = store / ".previous"  # arrays of earlier layouts, kept until the end
+        self.faults: dict[str, str] = {}
+
+    def begin(
+        self, record: dict[str, Any], old_hash: str | None, estimator: dict[str, Any]
+    ) -> None:
+        if record["hash"] != old_hash:
+            (self.store / layout.MANIFEST).unlink(missing_ok=True)
+        write_text(self.store / layout.PLAN, json.dumps(record))
+        for folder in (self.store, *(self.store / split for split in self.plan.splits)):
+            zarr.open_group(folder, mode="a")
+        if estimator:
+            from micdrop import weights
+
+            weights.save(self.store / layout.ESTIMATOR, estimator)
+
+    def _geometry(self, split: str, array: str) -> tuple[int, int, int]:
+        """Rows, and the height and width that frames are padded to."""
+        sizes = self.plan.sizes(split, array)
+        return len(sizes), max(size.height for size in sizes), max(size.width for size in sizes)
+
+    def _shards(self, split: str, array: str) -> Iterator[tuple[Shard, slice]]:
+        rows, height, width = self._geometry(split, array)
+        step = layout.shard_rows(layout.KINDS[array], height, width)
+        for number, first in enumerate(range(0, rows, step)):
+            yield Shard(self.store / split / array, number), slice(first, first + step)
+
+    def _lay_out(self, split: str, array: str) -> None:
+        """Create the array. One with other rows is set aside, for its pixels to be copied."""
+        path, geometry = self.store / split / array, self._geometry(split, array)
+        stamp = path / "receipts" / "layout"
+        wanted = digest(geometry, [row.sample.id for row in self.plan.splits[split]])
+        if stamp.exists() and stamp.read_text() != wanted:
+            (aside := self.previous / uuid.uuid4().hex).mkdir(parents=True)
+            path.rename(aside / array)
+        # Always written anew, which also mends a damaged one.
+        scratch = self.store / ".array"
+        layout.create_frames(scratch, layout.KINDS[array], *geometry)
+        write_text(path / "zarr.json", (scratch / "zarr.json").read_text())
+        shutil.rmtree(scratch)
+        write_text(stamp, wanted)
+
+    def _jobs(self, array: str) -> Iterator[Job]:
+        earlier = {}
+        for receipt in self.previous.glob(f"*/{array}/receipts/*.json"):
+            shard = Shard(receipt.parent.parent, int(receipt.stem))
+            earlier |= dict.fromkeys((shard.receipt() or {}).get("keys", ()), shard)
+        file = self.plan.dataset
+        table = LabelTable(
+            classes=file.classes, ignore=file.ignore, label_channel=file.label_channel
+        )
+        for split, rows in self.plan.splits.items():
+            sizes, keys = self.plan.sizes(split, array), list(self.plan.keys(split, array))
+            for shard, part in self._shards(split, array):
+                donors = sorted({earlier[key] for key in keys[part] if key in earlier})
+                yield Job(
+                    shard,
+                    rows[part],
+                    sizes[part],
+                    keys[part],
+                    donors,
+                    table,
+                    self.plan.recipe,
+                    self.device,
+                    self.precision,
+                )
+
+    def write(self, array: str, workers: Workers) -> None:
+        """Bring one array of every split up to date, noting frames that cannot be read."""
+        for split in self.plan.splits:
+            self._lay_out(split, array)
+        total, computed = sum(map(len, self.plan.splits.values())), 0
+        with bar(total=total, desc=array, unit="frame") as progress:
+            for outcome in workers.map(write_shard, self._jobs(array)):
+                computed += outcome.computed
+                for id in outcome.faults.keys() - self.faults.keys():
+                    if array != "label":  # those end the work at once, and are listed then
+                        log.warning(outcome.faults[id])
+                self.faults = outcome.faults | self.faults if outcome.faults else self.faults
+                progress.update(outcome.rows)
+        if computed < total:
+            log.info(f"{array}: computed {computed} of {total} frames.")
+
+    def _record(self, split: str) -> SplitRecord:
+        """Write the split's per-row tables, and list its files."""
+        plan, files, summaries = self.plan, {}, {}
+        rows = plan.splits[split]
+        for array in plan.arrays:
+            summaries[array] = []
+            for shard, _ in self._shards(split, array):
+                receipt = shard.receipt()
+                assert receipt is not None
+                summaries[array] += receipt["summaries"]
+                files[shard.path] = FileRecord(bytes=receipt["bytes"], sha256=receipt["sha256"])
+        sizes = [plan.sizes(split, "rgb"), [row.native for row in rows], plan.sizes(split, "label")]
+        tables = {"size": np.array(sizes, np.int32).transpose(1, 0, 2)}
+        if plan.dataset.classes:
+            tables["class_counts"] = np.array(summaries["label"], np.int32)
+        if plan.recipe:
+            tables["depth_range"] = ranges = np.array(summaries["depth"], np.float32)
+            if flat := [rows[at].sample.id for at in np.flatnonzero(ranges[:, 0] == ranges[:, 1])]:
+                log.warning(f"{split}: {len(flat)} depth maps are flat: {first_few(flat)}.")
+        small = [self.store / split / array / "zarr.json" for array in plan.arrays]
+        for name, table in tables.items():
+            folder = self.store / split / name
+            layout.create(folder, data=table, chunks=table.shape)
+            small += [folder / "zarr.json", layout.shard_path(folder, 0, table.ndim)]
+        for path in small:
+            sync(path)
+            files[path] = FileRecord(bytes=path.stat().st_size, sha256=sha256(path))
+        return SplitRecord(
+            ids=[row.sample.id for row in rows],
+            unlabelled=[row.sample.id for row in rows if row.sample.label is None],
+            files={path.relative_to(self.store).as_posix(): entry for path, entry in files.items()},
+        )
+
+    def publish(self, dataset: str, command: str, plan_hash: str, mask: str | None) -> None:
+        plan = self.plan
+        manifest = Manifest(
+            dataset=dataset,
+            command=command,
+            plan=plan_hash,
+            classes=plan.dataset.plain_classes,
+            size=plan.size,
+            depth=plan.recipe,
+            margins=plan.dataset.margins,
+            mask=mask,
+            splits={split: self._record(split) for split in plan.splits},
+        )
+        write_text(self.store / layout.MANIFEST, manifest.model_dump_json(indent=1))
+        shutil.rmtree(self.previous, ignore_errors=True)
+        if not (plan.recipe and plan.recipe.kind.network):
+            (self.store / layout.ESTIMATOR).unlink(missing_ok=True)
