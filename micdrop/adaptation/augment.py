@@ -43,14 +43,14 @@ def class_mix(
 
 def _saturate_and_turn(rgb: Tensor, factor: Tensor, turn: Tensor) -> Tensor:
     """In HSV: multiply the saturation by `factor`, and turn the hue by a share of the circle."""
-    value = rgb.amax(1, keepdim=True)
-    chroma = value - rgb.amin(1, keepdim=True)
-    r, g, b = (rgb / chroma.clamp(min=1e-8)).split(1, dim=1)
-    red_is_top, green_is_top, _ = (rgb == value).split(1, dim=1)
-    sixths = torch.where(red_is_top, g - b, torch.where(green_is_top, b - r + 2, r - g + 4))
-    offsets = torch.arange(5, 0, -2, device=rgb.device).view(3, 1, 1)
-    k = (sixths + 6 * turn + offsets) % 6
-    return value - torch.minimum(chroma * factor, value) * torch.minimum(k, 4 - k).clamp(0, 1)
+    value, low = rgb.amax(1, keepdim=True), rgb.amin(1, keepdim=True)
+    chroma = value - low
+    r, g, b = ((rgb - low) / chroma.clamp(min=1e-8)).split(1, dim=1)
+    # One of the three is now 0 and one 1, so a single formula serves all six sectors.
+    hue = (1 - r + g + b).copysign(g - b) / 6 + turn
+    away = hue - torch.arange(3, device=rgb.device).view(3, 1, 1) / 3  # from red, green and blue
+    fade = (6 * (away - away.round()).abs() - 1).clamp(0, 1)
+    return value - torch.minimum(chroma * factor, value) * fade
 
 
 def jitter(rgb: Tensor, turns: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from micdrop.networks.cmx import CMXFusion
-from micdrop.networks.layers import attention, conv_block, resize, to_map, to_tokens
+from micdrop.networks.layers import Conv3x3, attention, conv_block, resize, to_map, to_tokens
 
 HEADS = (1, 2, 5, 8)
 POOLING = ((2, 4), (1, 2), (1, 1), (1, 1))  # per level: in training, at inference
@@ -43,7 +43,7 @@ class LocalBranch(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(width, 2 * width, 3, padding=1)  # both convolutions in one
+        self.conv = Conv3x3(width, 2 * width)  # both convolutions in one
 
     def forward(self, rgb: Tensor, depth: Tensor) -> Tensor:
         return to_map(F.glu(to_tokens(self.conv(depth))))
