@@ -26,7 +26,7 @@ from micdrop.networks.layers import resize, to_map, to_tokens
 
 
 def _pixels(image: Image.Image) -> Tensor:
-    return torch.from_numpy(np.array(image))[None]
+    return torch.tensor(np.asarray(image))[None]
 
 
 @torch.no_grad()
@@ -40,8 +40,8 @@ def monodepth2_script(weights_folder: Path, image_paths: Sequence[Path], out_dir
         image = Image.open(path).convert("RGB")
         small = image.resize((entries["width"], entries["height"]), Image.Resampling.LANCZOS)
         sigmoid = network.sigmoids(to_map(_pixels(small)).contiguous() / 255)[0]
-        np.save(out_dir / f"{path.stem}_disp.npy", monodepth2.inverse_depth(sigmoid).numpy())
-        full = resize(sigmoid, (image.height, image.width))[0, 0].numpy()
+        np.save(out_dir / f"{path.stem}_disp.npy", monodepth2.inverse_depth(sigmoid).cpu().numpy())
+        full = resize(sigmoid, (image.height, image.width))[0, 0].cpu().numpy()
         shades = (full - full.min()) / (np.percentile(full, 95) - full.min())
         colors = matplotlib.colormaps["magma"](shades, bytes=True)[..., :3]
         Image.fromarray(colors).save(out_dir / f"{path.stem}_disp.jpeg")
@@ -148,7 +148,7 @@ def unimatch_script(
         shape = pair.shape[1:3]
         padded = [side + -side % network.multiple for side in shape]
         d = _regrefine3(network, matching.stretch(unimatch.normalize(pair).contiguous(), padded))
-        d = matching.stretch(d[None], shape)[0, 0].numpy() * (shape[1] / padded[1])
+        d = matching.stretch(d[None], shape)[0, 0].cpu().numpy() * (shape[1] / padded[1])
         name = out_dir / f"{paths[0].stem}_disp"
         cv2.imwrite(f"{name}.pfm", d)
         shades = cv2.normalize(d, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)

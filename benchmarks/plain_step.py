@@ -87,19 +87,16 @@ class PlainTrainer:
         self.optimiser = torch.optim.AdamW(
             [group | {"fused": False, "foreach": False} for group in groups]
         )
-        warmup, limit = plan.optimiser.warmup, plan.self_training.teacher
-        self.warmup = plan.steps // 20 if warmup is None else warmup
-        self.teacher_limit = min(0.999, max(0.5, 1 - 20 / plan.steps)) if limit is None else limit
 
     def __call__(self, index: int, batch: Batch, draws: Draws, seed: int) -> dict[str, float]:
         self.runtime.seed(seed)
         batch, draws = tree_map_only(Tensor, lambda x: x.to(self.runtime.device), (batch, draws))
-        share = teacher_share(index, self.teacher_limit)
+        share = teacher_share(index, self.plan.teacher_limit)
         for old, new in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
             old.data[:] = share * old.data + (1 - share) * new.data
         self.optimiser.zero_grad()
         log = self._passes(batch, draws)
-        factor = rate_factor(index, self.plan.steps, self.warmup, self.plan.power)
+        factor = rate_factor(index, self.plan.steps, self.plan.warmup, self.plan.power)
         for group in self.optimiser.param_groups:
             group["lr"] = group["base_rate"] * factor
         self.optimiser.step()

@@ -77,9 +77,8 @@ def verify(store: Path) -> None:
     """Check every file of a store against its manifest."""
     from pipeline.store.reader import Store
 
-    opened = Store(store)
-    files, manifest = opened.verify(), opened.manifest
-    click.echo(f"{store} is intact: {files} files. Depth: {manifest.depth or 'none'}.")
+    manifest = Store(store, thorough=True).manifest
+    click.echo(f"{store} is intact. Depth: {manifest.depth or 'none'}.")
     for name, split in manifest.splits.items():
         click.echo(f"{name}: {len(split.ids)} frames, {len(split.unlabelled)} unlabelled")
 
@@ -109,8 +108,7 @@ def export(store: Path, to: Path) -> None:
     from pipeline.store.views import export_hdf5
 
     refuse_to_replace(to)
-    (opened := Store(store)).verify(quick=True)
-    export_hdf5(opened, to)
+    export_hdf5(Store(store), to)
     click.echo(to)
 
 

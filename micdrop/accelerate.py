@@ -12,7 +12,7 @@ REPEATED = {"Block", "Fusion", "DAFormerHead"}
 
 
 def compile_blocks(network: nn.Module, **options: Any) -> None:
-    """Compile the repeated blocks, not the whole: all blocks of a stage then share one kernel set."""
+    """Compile the repeated blocks, not the whole, so that those of a stage share their kernels."""
     # A block is compiled for each stage, role (student, teacher, frozen) and HRDA batch.
     torch._dynamo.config.recompile_limit = 64
     for module in network.modules():

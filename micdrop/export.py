@@ -176,7 +176,7 @@ def export(
             agreement[tried] = float((session.run(None, arrays)[0][0] == expected).mean())
             if agreement[tried] < LEAST_AGREEMENT:
                 raise InputError(
-                    f"ONNX Runtime agrees with PyTorch on only {agreement[tried]:.1%} of the pixels "
-                    f"at {tried}, so nothing was written. Try one fixed --size."
+                    f"ONNX Runtime agrees with PyTorch on only {agreement[tried]:.1%} of the "
+                    f"pixels at {tried}, so nothing was written. Try one fixed --size."
                 )
     return agreement

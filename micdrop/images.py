@@ -21,11 +21,14 @@ FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM")  # none that calls anoth
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        # Given a path, Pillow maps a raw TIFF into memory, and then turns it wrongly.
+        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
             Size(*image.size).within_limits(path)
             yield image
     except InputError:
         raise
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{path} is empty, damaged or not an image.") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read as an image: {error}") from error
 

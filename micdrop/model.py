@@ -101,9 +101,9 @@ class Model:
         relative = encoding.quantity == "relative"
         if encoding != ENCODINGS["stored"] and relative != (trained.unit == "relative"):
             raise InputError(
-                f"This model learned {trained.unit} depth from {trained}, which {encoding.quantity} "
-                "cannot be converted to. Leave the depth out, or supply maps made by that recipe "
-                "with the encoding 'stored'."
+                f"This model learned {trained.unit} depth from {trained}, which "
+                f"{encoding.quantity} cannot be converted to. Leave the depth out, or supply maps "
+                "made by that recipe with the encoding 'stored'."
             )
         return DepthRecipe(estimator="import", unit=trained.unit, encoding=encoding)
 

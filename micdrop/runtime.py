@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import resource
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -63,6 +64,13 @@ class Runtime:
         """Let the device finish, before reading a clock."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
+
+    def peak_bytes(self) -> int:
+        """The most memory held so far: the GPU's, or on a CPU this process's."""
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_reserved(self.device)
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return resident if platform.system() == "Darwin" else 1024 * resident
 
     def cast_frozen(self, network: nn.Module) -> None:
         """Cast the matrices that never train once, which autocast would do at every call."""

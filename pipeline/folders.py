@@ -11,7 +11,7 @@ from micdrop.errors import InputError
 
 @contextmanager
 def claim(folder: Path, kind: str, *markers: str) -> Iterator[None]:
-    """Lock `folder`, which must be new, empty, or hold one of the files `markers` of an earlier attempt.
+    """Lock `folder`, which must be new, empty, or hold one of the files `markers`.
 
     The lock dies with its process. A folder that is still empty afterwards is removed.
     """

@@ -18,9 +18,10 @@ from micdrop.adaptation.trainer import Plan, Trainer
 from micdrop.config import IGNORE, Class, Size
 from micdrop.networks.architecture import Architecture
 from micdrop.networks.heads import HeadConfig
-from micdrop.networks.layers import Conv3x3, ConvBlock, winograd
+from micdrop.networks.layers import ConvBlock
 from micdrop.networks.mit import DropPath
 from micdrop.networks.segmenter import DepthBranch
+from micdrop.networks.winograd import Conv3x3, transform, winograd
 from micdrop.runtime import Runtime
 
 CLASSES = [Class(name=str(index)) for index in range(5)]
@@ -124,16 +125,19 @@ def test_winograd(shape):
     conv, x = nn.Conv2d(8, 5, 3, padding=1), torch.randn(2, 8, *shape, requires_grad=True)
     inputs, expected = (x, conv.weight, conv.bias), conv(x)
     with torch.no_grad():  # which goes through the tiles in groups
-        assert distance(winograd(*inputs), expected) < 5e-6
+        assert distance(winograd(inputs[0], transform(inputs[1]), inputs[2]), expected) < 5e-6
     upstream = torch.randn_like(expected)
-    gradients = (torch.autograd.grad(y, inputs, upstream) for y in (winograd(*inputs), expected))
+    gradients = (
+        torch.autograd.grad(y, inputs, upstream)
+        for y in (winograd(inputs[0], transform(inputs[1]), inputs[2]), expected)
+    )
     for pair in zip(*gradients, strict=True):
         assert distance(*pair) < 5e-6
 
 
 def test_winograd_serves_eager_float32_alone(monkeypatch):
     calls = []
-    monkeypatch.setattr("micdrop.networks.layers.winograd", lambda *call: calls.append(call))
+    monkeypatch.setattr("micdrop.networks.winograd.winograd", lambda *call: calls.append(call))
     conv, x = Conv3x3(64, 64), torch.randn(1, 64, 32, 32)
     with torch.autocast("cpu"):
         conv(x)

@@ -14,7 +14,9 @@ class OptimiserConfig(Config):
     encoder_rate: PositiveFloat = 6e-5
     head_rate: PositiveFloat = 6e-4  # and that of every other new layer
     weight_decay: NonNegativeFloat = 0.01
-    layer_decay: float = Field(1.0, gt=0, le=1)  # a ViT's rate falls by this with each layer down
+    layer_decay: float = Field(
+        default=1.0, gt=0, le=1
+    )  # a ViT's rate falls by this with each layer down
     warmup: NonNegativeInt | None = None  # steps; None is a twentieth of the phase
 
 

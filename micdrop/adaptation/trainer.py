@@ -38,6 +38,16 @@ class Plan:
     checkpoint_activations: bool = False
     accelerate: bool = True  # compile, and replay as a CUDA graph, on a GPU
 
+    @property
+    def warmup(self) -> int:
+        return self.steps // 20 if self.optimiser.warmup is None else self.optimiser.warmup
+
+    @property
+    def teacher_limit(self) -> float:
+        """Unless it is set, the teacher averages over a twentieth of the steps, as the paper's."""
+        scaled = min(0.999, max(0.5, 1 - 20 / self.steps))
+        return scaled if self.self_training.teacher is None else self.self_training.teacher
+
 
 class Trainer:
     def __init__(
@@ -53,11 +63,6 @@ class Trainer:
         They load only now, so that the feature distance still measures from the pretrained encoder.
         """
         self.plan, self.runtime = plan, runtime
-        warmup, limit = plan.optimiser.warmup, plan.self_training.teacher
-        self.warmup = plan.steps // 20 if warmup is None else warmup
-        # The paper's teacher averages over a twentieth of the steps.
-        self.teacher_limit = min(0.999, max(0.5, 1 - 20 / plan.steps)) if limit is None else limit
-
         self.student = student
         self.step = Step(student, classes, plan.self_training, runtime.autocast)
         if start:
@@ -89,13 +94,13 @@ class Trainer:
     def __call__(self, index: int, batch: Batch, draws: Draws, seed: int) -> dict[str, Tensor]:
         """Take step `index`. `seed` decides dropout. The results stay on the device."""
         if batch.target is not None:
-            self.step.teacher.follow(teacher_share(index, self.teacher_limit))
+            self.step.teacher.follow(teacher_share(index, self.plan.teacher_limit))
         self.runtime.seed(seed)
         self.gradient.zero_()
         log = self.run_step(*self.runtime.send((batch, draws)))
         if dist.is_initialized():
             dist.all_reduce(self.gradient.div_(dist.get_world_size()))
-        factor = rate_factor(index, self.plan.steps, self.warmup, self.plan.power)
+        factor = rate_factor(index, self.plan.steps, self.plan.warmup, self.plan.power)
         for group in self.optimiser.param_groups:
             group["lr"] = group["base_rate"] * factor
         self.optimiser.step()

@@ -15,7 +15,7 @@ UNITS = {"depth": "1/m", "disparity": "px", "relative": "relative"}
 
 
 class DepthEncoding(Config):
-    """value = stored * scale + offset: metres, pixels of the file, or inverse depth of any scale."""
+    """stored * scale + offset is metres, pixels of the file, or inverse depth of any scale."""
 
     quantity: Literal["depth", "disparity", "relative"]
     scale: PositiveFloat = 1.0

@@ -6,11 +6,10 @@ tensor names it keeps. The published weights are for non-commercial use only.
 """
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 from urllib.parse import quote
 
 import torch
@@ -23,6 +22,7 @@ from micdrop.config import Size
 from micdrop.errors import InputError, unknown
 from micdrop.files import atomic
 from micdrop.networks.layers import to_map
+from micdrop.networks.winograd import Conv3x3
 from micdrop.weights import Tensors
 
 URL = "https://storage.googleapis.com/niantic-lon-static/research/monodepth2/{}.zip"
@@ -128,62 +128,6 @@ def _interleave(phases: Tensor) -> Tensor:
     return to_map(phases.permute(2, 3, 0, 4, 1, 5).flatten(3, 4).flatten(1, 2))
 
 
-class _Winograd(nn.Module):
-    """A 3x3 convolution with a quarter of the products, by Lavin and Gray's F(4x4, 3x3), CVPR 2016.
-
-    That halves the time of wide float32 layers on a CPU. Anywhere else the plain layer runs.
-    """
-
-    # The paper's B', G and A', which transform 6x6 input tiles, kernels and products.
-    TILES = (
-        (4, 0, -5, 0, 1, 0),
-        (0, -4, -4, 1, 1, 0),
-        (0, 4, -4, -1, 1, 0),
-        (0, -2, -1, 2, 1, 0),
-        (0, 2, -1, -2, 1, 0),
-        (0, 4, 0, -5, 0, 1),
-    )
-    KERNELS = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24))  # in 24ths
-    PRODUCTS = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
-
-    def __init__(self, conv: nn.Conv2d) -> None:
-        super().__init__()
-        self.conv = conv
-
-    @staticmethod
-    def suits(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
-        return (
-            isinstance(layer, nn.Conv2d)
-            and (layer.kernel_size, layer.stride) == ((3, 3), (1, 1))
-            and layer.out_channels >= 64
-        )
-
-    @staticmethod
-    def _transform(rows: Sequence[Sequence[int]], x: Tensor) -> Tensor:
-        """M x M', over the first two axes of `x`."""
-        matrix = x.new_tensor(rows)
-        half = (matrix @ x.flatten(1)).view(len(rows), len(x), -1)
-        return (matrix @ half).unflatten(2, x.shape[2:])
-
-    @cached_property
-    def kernels(self) -> Tensor:
-        return self._transform(self.KERNELS, self.conv.weight.permute(2, 3, 1, 0) / 24**2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling():
-            return self.conv(x)
-        height, width = x.shape[2:]
-        x = F.pad(x, (1, 1, 1, 1), "reflect" if self.conv.padding_mode == "reflect" else "constant")
-        if height % 4 or width % 4:
-            x = F.pad(x, (0, -width % 4, 0, -height % 4))
-        tiles = x.unfold(2, 6, 4).unfold(3, 6, 4).permute(4, 5, 0, 2, 3, 1)  # (6, 6, B, h, w, C)
-        products = self._transform(self.TILES, tiles).flatten(2, 4) @ self.kernels
-        if self.conv.bias is not None:
-            products[1, 1] += self.conv.bias  # this product goes once into every output
-        x = _interleave(self._transform(self.PRODUCTS, products.unflatten(2, tiles.shape[2:5])))
-        return x[..., :height, :width]
-
-
 class _SubPixelLevel(nn.Module):
     """A decoder level that convolves before it enlarges.
 
@@ -233,8 +177,8 @@ class _Folded(nn.Module):
         )
         self.head = network.decoder[-SCALES]
         for name, layer in list(self.named_modules()):
-            if _Winograd.suits(layer):
-                self.set_submodule(name, _Winograd(layer))
+            if isinstance(layer, nn.Conv2d) and (*layer.kernel_size, *layer.stride) == (3, 3, 1, 1):
+                self.set_submodule(name, Conv3x3.fixed(layer))
 
     @torch.no_grad()
     def forward(self, image: Tensor) -> Tensor:

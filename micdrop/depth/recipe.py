@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from micdrop.weights import Tensors
 
 
+# Every float16 as float32: looking one up is several times as fast as numpy's cast.
+_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
 class DepthRecipe(Config):
     estimator: str
     unit: str
@@ -42,7 +46,7 @@ class DepthRecipe(Config):
         frame: Size,
         max_disparity: float = sgbm.MAX_DISPARITY,
     ) -> tuple[DepthRecipe, Tensors]:
-        """A recipe for frames of about the size `frame`, and its network's weights if it has any."""
+        """A recipe for frames of about the size `frame`, and its network's weights, if any."""
         kind = look_up(ESTIMATORS, estimator, "estimator")
         recipe = cls(estimator=estimator, unit=kind.unit, encoding=encoding)
         if kind.network:
@@ -160,6 +164,7 @@ def percentile_ranks(count: int) -> list[int]:
 def normalise(stored: np.ndarray, limits: Sequence[float]) -> np.ndarray:
     """Float32 in [0, 1], from part or all of a stored map and the whole map's `depth_range`."""
     low, high = map(np.float32, limits)
-    depth = stored.astype(np.float32) - low
+    depth = _HALVES.take(stored.view(np.uint16))
+    depth -= low
     depth /= high - low or 1
     return depth.clip(0, 1, out=depth)

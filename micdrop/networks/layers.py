@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import cast
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from micdrop.networks.winograd import Conv3x3
 
 
 def resize(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -69,57 +70,6 @@ class DilatedDepthwise(nn.Conv2d):
         woven = to_tokens(phases).view(batch, d, d, rows, columns, channels)
         woven = woven.permute(0, 3, 1, 4, 2, 5).reshape(padded.shape)
         return to_map(_pad(woven, height - rows * d, width - columns * d))
-
-
-def _winograd_matrices() -> list[np.ndarray]:
-    """G, B' and A' of F(4x4, 3x3), each for both axes at once: (36, 9), (36, 36) and (16, 36)."""
-    points = [0, 0.625, -0.625, 1.5, -1.5]  # and infinity; these round less than 0, ±1, ±2
-    at = {n: np.vstack([np.vander(points, n, increasing=True), np.eye(n)[-1]]) for n in (3, 4, 6)}
-    return [np.kron(m, m).astype(np.float32) for m in (at[3], np.linalg.inv(at[6]).T, at[4].T)]
-
-
-WINOGRAD = _winograd_matrices()
-
-
-def winograd(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A padded 3x3 convolution in a quarter of the multiplications (Lavin and Gray, CVPR 2016).
-
-    A 6x6 tile d of the input gives 4x4 outputs, A' (G weight * B' d). Float32, on the CPU.
-    """
-    kernel_in, tile_in, tile_out = map(torch.from_numpy, WINOGRAD)
-    channels, height, width = x.shape[1:]
-    kernel = (kernel_in @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, -1, channels).mT
-    padded = F.pad(to_tokens(x), (0, 0, 1, 1 + -width % 4, 1, 1 + -height % 4))
-    # Tiles are gathered by index, whose gradient is much cheaper than that of `unfold`.
-    pixels, grid = padded.flatten(0, 2), padded.shape[:3]
-    tiles = torch.arange(len(pixels)).view(grid).unfold(1, 6, 4).unfold(2, 6, 4)
-    # Groups bound the memory, unless autograd keeps them all anyway.
-    groups = tiles.reshape(-1, 36).split(tiles.numel() if torch.is_grad_enabled() else 512)
-    outputs = []
-    for group in groups:
-        gathered = pixels.index_select(0, group.flatten()).view(-1, 36, channels)
-        products = (tile_in @ gathered).transpose(0, 1) @ kernel
-        outputs.append(tile_out @ products.transpose(0, 1))
-    woven = torch.cat(outputs).view(*tiles.shape[:3], 4, 4, -1).transpose(2, 3)
-    woven = _pad(woven.flatten(3, 4).flatten(1, 2), -(-height % 4), -(-width % 4))
-    return to_map(woven if bias is None else woven + bias)
-
-
-class Conv3x3(nn.Conv2d):
-    """A padded 3x3 convolution, which takes Winograd's way where that is faster."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
-        super().__init__(inputs, outputs, 3, padding=1, bias=bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        # In bf16 the transforms would round too much, and GPUs and compilers choose for themselves.
-        exact = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if x.is_cpu and exact and not torch.compiler.is_compiling():
-            # Narrow layers do not win back the tiles' transforms, nor small maps the kernel's.
-            pixels = x.numel() // self.in_channels
-            if min(self.in_channels, self.out_channels) >= 64 and pixels >= 1024:
-                return winograd(x, self.weight, self.bias)
-        return super().forward(x)
 
 
 class ConvBlock(nn.Sequential):

@@ -27,7 +27,7 @@ ESTIMATOR_ADVICE = {
 }
 OPTIONAL = """
 # Optional:
-# size: 1024x512            # frames are stored fitted into this box, and at their own size without it
+# size: 1024x512            # store frames fitted into this box, not at their own size
 # margins: {bottom: 0.1}    # shares of the frame never to train on, such as a bonnet
 # mask: body.png            # or an image that is black there
 """
@@ -152,14 +152,13 @@ def _classes(labels: Sequence[Path]) -> list[str]:
     # Among a few small ids, 255 is by custom void; beside 0 alone, it is the foreground.
     void = [value for value in pixels if shown[value] == IGNORE and len(pixels) > 2]
     lines += [
-        f"# The values in {len(read)} labels, with their share of the pixels. Source and target match",
-        "# classes by name. To merge values, list them in one class; to drop one, move it to ignore.",
+        f"# The values in {len(read)} labels, with their share of the pixels.",
+        "# To merge values, list them in one class; to drop one, move it to ignore.",
+        "# Source and target match classes by name.",
         "classes:",
     ]
+    shares = {value: f"  # {count / pixels.total():.2%}" for value, count in pixels.items()}
     for value in sorted(pixels.keys() - void):
         name = "class-" + "-".join(map(str, np.atleast_1d(np.array(shown[value]))))
-        lines.append(
-            f"  - {{name: {name}, values: [{shown[value]}]}}  # {pixels[value] / pixels.total():.2%}"
-        )
-    share = f"  # {pixels[void[0]] / pixels.total():.2%}" if void else ""
-    return [*lines, f"ignore: [{IGNORE if void else ''}]{share}"]
+        lines.append(f"  - {{name: {name}, values: [{shown[value]}]}}{shares[value]}")
+    return [*lines, f"ignore: [{IGNORE}]{shares[void[0]]}" if void else "ignore: []"]

@@ -70,7 +70,7 @@ class Family:
         )
 
     def partner(self, candidates: list["Family"]) -> "Family | None":
-        """The one that shares most ids, and among equals the one of plain ids, or the likest name."""
+        """The one that shares most ids; among equals, the uncoloured one of the likest name."""
 
         def fit(other: Family) -> tuple[int, bool, float]:
             likeness = SequenceMatcher(None, self.words, other.words).ratio()

@@ -105,8 +105,9 @@ class LabelTable(Config):
             table[[*ids]] = [*ids.values()]
         label = cv2.LUT(values, table[:256]) if values.dtype == np.uint8 else table[values]
         if strange := np.unique(values[label == UNDECLARED]).tolist():
+            listed = first_few(map(unpack, strange) if in_colour else strange)
             raise InputError(
-                f"{path} has the value {first_few(map(unpack, strange) if in_colour else strange)}, "
-                "which no class declares. Add it to a class's values, or to ignore."
+                f"{path} has the value {listed}, which no class declares. "
+                "Add it to a class's values, or to ignore."
             )
         return label

@@ -27,11 +27,12 @@ def shown(domains: Domains) -> tuple[Frames, list[int]]:
 
 def assess(run: Run, phase: str, domains: Domains, runtime: Runtime) -> dict[str, Any]:
     """Of the saved file, so that these are the figures of what the user takes away."""
-    model, result = Model.load(run.model(phase), runtime), {}
+    model = Model.load(run.model(phase), runtime)
+    result: dict[str, Any] = {}
     if domains.val:
         scored = score(model, domains.val)
         result = {"score": scored.as_json(), "caption": scored.caption}
-        log.info(f"{phase}: {result['score']['miou'] or 0:.1f} mIoU on {scored.caption}")  # type: ignore[index,call-overload]
+        log.info(f"{phase}: {result['score']['miou'] or 0:.1f} mIoU on {scored.caption}")
     if ranks.rank() > 0:
         return result
     frames, rows = shown(domains)
@@ -44,18 +45,19 @@ def assess(run: Run, phase: str, domains: Domains, runtime: Runtime) -> dict[str
 
 def _latency(model: Model, frames: Frames) -> float:
     """Seconds for `predict` on a native frame, depth estimation included: the best of a few."""
-    image, given = resize(frames.image(0), frames.native_size(0)), {}
+    image = resize(frames.image(0), frames.native_size(0))
+    given: dict[str, Any] = {}
     if recipe := model.card.depth:
         model.estimator = frames.store.estimator()
         model.depth_maker  # noqa: B018 (built before the clock starts)
         if recipe.kind.reads == "right":
             given = {"right": np.roll(image, -image.shape[1] // 50, axis=1)}
         elif recipe.kind.reads == "depth":
-            given = {"depth": frames.stored_depth(0), "depth_encoding": "stored"}  # type: ignore[dict-item]
+            given = {"depth": frames.stored_depth(0), "depth_encoding": "stored"}
     times: list[float] = []
     # A GPU's first calls are slow, and say little.
     while len(times) < 8 and (sum(times) < 1 or model.runtime.device.type == "cuda"):
         start = time.perf_counter()
-        model.predict(image, **given)  # type: ignore[arg-type]
+        model.predict(image, **given)
         times.append(time.perf_counter() - start)
     return min(times)

@@ -128,7 +128,7 @@ class Clips:
         }
         width, height = self.size
         centre = (0.5 + side * (camera.cx - 0.5)) * width - 0.5, camera.cy * height - 0.5
-        intrinsics = [
+        intrinsics: list[list[float]] = [
             [camera.fx * width, 0, centre[0]],
             [0, camera.fy * height, centre[1]],
             [0, 0, 1],

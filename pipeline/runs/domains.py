@@ -47,7 +47,6 @@ class Domains:
     def __init__(self, manifest: TrainingManifest) -> None:
         stores = Store(Path(manifest.source)), Store(Path(manifest.target))
         for store in stores:
-            store.verify(quick=True)
             if manifest.uses_depth and store.manifest.depth is None:
                 raise InputError(
                     f"{store.path} has no depth. Prepare it with an --estimator, or train "
@@ -59,8 +58,8 @@ class Domains:
         if self.source.unlabelled:
             raise InputError(
                 f"{stores[0].path} cannot be a source: {len(self.source.unlabelled)} of its "
-                f"{len(self.source)} training frames are unlabelled ({first_few(self.source.unlabelled)}). "
-                "Label them, or --exclude them when preparing."
+                f"{len(self.source)} training frames are unlabelled "
+                f"({first_few(self.source.unlabelled)}). Label or --exclude them."
             )
         self.classes = stores[0].manifest.classes
         self.target_table = class_table(stores[1].manifest.classes, self.classes, stores[1].path)

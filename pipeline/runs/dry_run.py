@@ -1,7 +1,5 @@
 """A few steps of each phase, to learn what a run would cost. Nothing is written."""
 
-import resource
-import sys
 import time
 from typing import NamedTuple
 
@@ -56,13 +54,11 @@ def _try_phase(sampler: Sampler, runtime: Runtime) -> Cost:
             runtime.wait()
             clock.append(time.perf_counter())
     warm = min(len(steps) - 1, len(steps) // 2)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    resident *= 1 if sys.platform == "darwin" else 1024
     return Cost(
         phase,
         trainer.plan.steps,
         sum(weight.numel() for weight in student.parameters()),
         sum(weight.numel() for weight in student.parameters() if weight.requires_grad),
-        torch.cuda.max_memory_reserved() if on_gpu else resident,
+        runtime.peak_bytes(),
         (clock[-1] - clock[warm]) / (len(steps) - warm),
     )

@@ -86,7 +86,6 @@ def evaluate(
             "or --manifest for a published checkpoint."
         )
     target = Store(store or Path(manifest.target if manifest else ""))
-    target.verify(quick=True)
     frames = target.split(split)
 
     if manifest and manifest_name and not is_model(file):

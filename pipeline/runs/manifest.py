@@ -186,7 +186,7 @@ class TrainingManifest(Config):
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= (
             flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
@@ -232,7 +232,7 @@ def load_manifest(name: str, overrides: Sequence[str] = ()) -> TrainingManifest:
 
 def run_folder(name: str, overrides: Sequence[str], seed: int) -> Path:
     """runs/MANIFEST[_KEY=VALUE...]_seedN, the same whatever the order of the overrides."""
-    pairs = dict(map(str.strip, text.split("=", 1)) for text in overrides)
+    pairs = {key.strip(): value.strip() for key, _, value in (t.partition("=") for t in overrides)}
     words = [f"{key}={pairs[key]}" for key in sorted(pairs.keys() - OPERATIONAL - {"seed"})]
     stem = name.replace("/", "-") if name in SHIPPED else Path(name).stem
     exact = "_".join([stem, *words])

@@ -50,7 +50,7 @@ def _files(given: Sequence[Path], suffixes: Sequence[str], out: Path) -> dict[Pa
         pairs = [(path.name, path)]
         if path.is_dir():
             inside = (
-                out.resolve().is_relative_to(path.resolve()) and not out.resolve() == path.resolve()
+                out.resolve().is_relative_to(path.resolve()) and out.resolve() != path.resolve()
             )
             pairs = [
                 (name, path / name)
@@ -89,7 +89,7 @@ def _partners(
 
 
 def plan(inputs: Sequence[Path], right: Path | None, depth: Path | None, out: Path) -> list[Item]:
-    """Pair the inputs, and refuse before any work if a result would replace another kind of file."""
+    """Pair the inputs, and refuse at once if a result would replace another kind of file."""
     found = _files(inputs, INPUT_SUFFIXES, out)
     names = list(found)
     rights, depths = (
@@ -133,7 +133,7 @@ def _frames(item: Item, encoding: DepthEncoding | None) -> Iterator[Frame]:
 def predict_files(
     model: Model, items: Sequence[Item], out: Path, encoding_name: str | None, overlay: bool
 ) -> int:
-    """Write a mask for each frame, and return their number. Files are read and written on threads."""
+    """Write a mask for each frame, and return their number. Threads read and write the files."""
     supplied = model.card.depth and any(item.depth for item in items)
     encoding = model.import_recipe(encoding_name).encoding if supplied else None
     stereo = model.card.depth and model.card.depth.kind.reads == "right" and not supplied

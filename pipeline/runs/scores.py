@@ -58,8 +58,8 @@ class Score:
     def caption(self) -> str:
         left_out = f" (left out: {', '.join(self.left_out)})" if self.left_out else ""
         return (
-            f"{self.images} images of {self.split}, mean of {self.counted.sum()} classes{left_out}; "
-            f"{self.origin}"
+            f"{self.images} images of {self.split}, mean of {self.counted.sum()} classes"
+            f"{left_out}; {self.origin}"
         )
 
 

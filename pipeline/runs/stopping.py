@@ -15,7 +15,7 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def deferred_stop() -> Iterator[Callable[[], bool]]:
-    """Yield a test of whether any rank was asked to stop, which all ranks call at the same steps."""
+    """Yield a test of whether any rank was asked to stop. All ranks call it at the same steps."""
     asked: list[int] = []
 
     def note(number: int, _: object) -> None:

@@ -60,7 +60,7 @@ def phase_before(manifest: TrainingManifest, phase: str) -> str | None:
 
 
 def check_weights(manifest: TrainingManifest, classes: tuple[Class, ...]) -> dict[str, str]:
-    """Load every weight file that the run will need, so that none fails hours in. Returns hashes."""
+    """Load and hash every weight file that the run will need, so that none fails hours in."""
     files: dict[str, Path | None] = {}
     if manifest.baseline.checkpoint:
         files["baseline.checkpoint"] = path = checkpoint_file(manifest)

@@ -150,8 +150,8 @@ def _announce(recipe: DepthRecipe, request: Request) -> None:
     log.info(f"Depth: {recipe}{where}")
     if recipe.estimator == "monodepth2" and recipe.published:
         log.warning(
-            "These MonoDepth2 weights learned KITTI, and are for non-commercial research. The paper "
-            "fitted its own on simulator video: see micdrop-prep fit --help."
+            "These MonoDepth2 weights learned KITTI, and are for non-commercial research. "
+            "The paper fitted its own on simulator video: see micdrop-prep fit --help."
         )
 
 

@@ -3,7 +3,9 @@
 import base64
 import io
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +23,7 @@ from micdrop.images import resize_labels
 from pipeline.datasets.dataset import BUILT_IN, Margins
 from pipeline.progress import bar
 from pipeline.store import layout
+from pipeline.store.chunks import ShardedArray
 from pipeline.store.layout import Manifest
 
 
@@ -39,7 +42,9 @@ class Window(NamedTuple):
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
+    """A finished store whose files are all there. `thorough` hashes every one of them."""
+
+    def __init__(self, path: Path, thorough: bool = False) -> None:
         self.path = path = path.expanduser()
         if not (path / layout.MANIFEST).exists():
             if (path / layout.PLAN).exists():
@@ -49,6 +54,7 @@ class Store:
             raise InputError(f"There is no store at {path}. Make it with: {_command_for(path)}")
         self.published = (path / layout.MANIFEST).stat()
         self.manifest = Manifest.read(path)
+        self._verify(thorough)
 
     def split(self, name: str) -> "Frames":
         look_up(self.manifest.splits, name, f"split of {self.path}:")
@@ -61,11 +67,10 @@ class Store:
             f"To redo the damaged part alone, run: {self.manifest.command}"
         )
 
-    def verify(self, quick: bool = False) -> int:
-        """Compare every file with the manifest, and return their number.
+    def _verify(self, thorough: bool) -> None:
+        """Unless `thorough`, trust a file of the right size that is older than the manifest.
 
-        `quick` trusts a file of the right size that has not been touched since the manifest was
-        written. Any bit that flips in it by itself is caught by its chunk's checksum when read.
+        Any bit that flips in it by itself is caught by its chunk's checksum when read.
         """
         records = {
             self.path / name: record
@@ -79,7 +84,7 @@ class Store:
             status, record = path.stat(), records[path]
             if status.st_size != record.bytes:
                 return f"{path} has {status.st_size} bytes, not {record.bytes}"
-            untouched = quick and status.st_ctime_ns < self.published.st_ctime_ns
+            untouched = not thorough and status.st_ctime_ns < self.published.st_ctime_ns
             return None if untouched or sha256(path) == record.sha256 else f"{path} has changed"
 
         with ThreadPoolExecutor() as pool:
@@ -88,9 +93,8 @@ class Store:
             faults = list(filter(None, bar(results, total=len(records), **options)))
         if faults:
             raise self.damaged(faults)
-        if not quick:
+        if thorough:
             self.estimator()
-        return len(records)
 
     def estimator(self) -> dict[str, Any]:
         """The tensors of the network that made the depth, if one did."""
@@ -125,15 +129,11 @@ class Store:
         """(H, W) bool: outside the margins (by default the data set's own) and the mask."""
         margins = margins or self.manifest.margins
         width, height = window.frame
+        top, bottom = round(margins.top * height), height - round(margins.bottom * height)
+        left, right = round(margins.left * width), width - round(margins.right * width)
         rows = window.top + np.arange(window.size.height)
         columns = window.left + np.arange(window.size.width)
-        rows = (rows >= round(margins.top * height)) & (
-            rows < height - round(margins.bottom * height)
-        )
-        columns = (columns >= round(margins.left * width)) & (
-            columns < width - round(margins.right * width)
-        )
-        usable = rows[:, None] & columns
+        usable = ((rows >= top) & (rows < bottom))[:, None] & (columns >= left) & (columns < right)
         if self._mask is not None:
             usable &= window.cut(resize_labels(self._mask, window.frame)) > 0
         return usable
@@ -153,29 +153,33 @@ class Frames:
         self.store, self.name = store, name
         record = store.manifest.splits[name]
         self.ids, self.unlabelled = record.ids, record.unlabelled
-        self._arrays: dict[str, Any] = {}
-        self.sizes = self._read("size", ...)  # (N, 3, 2): stored, native and label size
-        self.depth_ranges = self._read("depth_range", ...) if store.manifest.depth else None
+        names = ["rgb", "label"] + ["depth"] * bool(store.manifest.depth)
+        self._arrays = {}
+        for array in names:
+            with self._reading(store.path / name / array / "zarr.json"):
+                self._arrays[array] = ShardedArray(store.path / name / array)
+        self.sizes = self._table("size")  # (N, 3, 2): stored, native and label size
+        self.depth_ranges = self._table("depth_range") if store.manifest.depth else None
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def _read(self, name: str, selection: Any, row: int = 0) -> np.ndarray:
-        folder = self.store.path / self.name / name
-        path = folder / "zarr.json"
+    @contextmanager
+    def _reading(self, path: Path) -> Iterator[None]:
         try:
-            if name not in self._arrays:
-                self._arrays[name] = zarr.open_array(folder, mode="r")
-            array = self._arrays[name]
-            path = layout.shard_path(folder, row // (array.shards or array.shape)[0], array.ndim)
-            # zarr would read a missing or empty shard as fill values, with no error.
-            recorded = self.store.manifest.splits[self.name].files
-            if path.stat().st_size != recorded[path.relative_to(self.store.path).as_posix()].bytes:
-                raise OSError("its size has changed")
-            return array[selection]
+            yield
         except Exception as error:  # zarr and its codecs raise many kinds
             self.store.check_unchanged()
             raise self.store.damaged([f"{path} cannot be read: {error}"]) from error
+
+    def _table(self, name: str) -> np.ndarray:
+        with self._reading(folder := self.store.path / self.name / name):
+            return np.asarray(zarr.open_array(folder, mode="r"))
+
+    def _read(self, name: str, row: int, rows: slice, columns: slice) -> np.ndarray:
+        array = self._arrays[name]
+        with self._reading(array.path(row)):
+            return array.read(row, rows, columns)
 
     def stored_size(self, row: int) -> Size:
         return Size(*self.sizes[row, 0].tolist())
@@ -188,12 +192,12 @@ class Frames:
 
     def class_counts(self) -> np.ndarray:
         """(N, classes) pixels at the labels' native size."""
-        return self._read("class_counts", ...)
+        return self._table("class_counts")
 
     def label(self, row: int) -> np.ndarray:
         """(H, W) uint8 train ids at the label's native size."""
         width, height = self.sizes[row, 2].tolist()
-        return self._read("label", np.s_[row, :height, :width], row)
+        return self._read("label", row, slice(0, height), slice(0, width))
 
     def image(self, row: int, window: Window | None = None) -> np.ndarray:
         """(H, W, 3) uint8; the whole frame as stored, or a window of it."""
@@ -207,7 +211,7 @@ class Frames:
     def stored_depth(self, row: int) -> np.ndarray:
         """(H, W) float16 inverse depth, in the recipe's unit."""
         width, height = self.stored_size(row)
-        return self._read("depth", np.s_[row, :height, :width], row)
+        return self._read("depth", row, slice(0, height), slice(0, width))
 
     def _window(self, name: str, row: int, window: Window | None) -> np.ndarray:
         """Read only the columns under the window, and resample as if the whole had been resized."""
@@ -221,7 +225,7 @@ class Frames:
             .astype(int)
             .tolist()
         )
-        part = self._read(name, np.s_[row, y0:y1, x0:x1], row)
+        part = self._read(name, row, slice(y0, y1), slice(x0, x1))
         if name == "depth":
             assert self.depth_ranges is not None
             part = normalise(part, self.depth_ranges[row])
@@ -237,6 +241,6 @@ class Frames:
             stored, native = (Size(*size) for size in sizes)
             if box and stored.width < min(native.fit(box).width, native.width):
                 raise InputError(
-                    f"{self.store.path} holds frames of {native} at {stored}, and this recipe works "
-                    f"at {native.fit(box)}. Prepare a store with --size {box} or --size native."
+                    f"{self.store.path} holds frames of {native} at {stored}, and this recipe "
+                    f"works at {native.fit(box)}. Prepare a store with --size {box} or native."
                 )

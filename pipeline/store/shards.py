@@ -172,7 +172,9 @@ def _prepare_depth(maker: DepthMaker, row: Row, size: Size) -> np.ndarray:
     if sample.depth and encoding and row.native != UNREADABLE:
         views = Views(size, np.empty(0), depth=encoding.read(sample.depth))
     else:
-        views = Views(size, read_image(sample.image), sample.right and read_image(sample.right))
+        views = Views(
+            size, read_image(sample.image), read_image(sample.right) if sample.right else None
+        )
     try:
         return maker.prepare(views)
     except InputError as fault:

@@ -67,7 +67,7 @@ class Writer:
         write_text(stamp, wanted)
 
     def _jobs(self, array: str) -> Iterator[Job]:
-        earlier = {}
+        earlier: dict[str, Shard] = {}
         for receipt in self.previous.glob(f"*/{array}/receipts/*.json"):
             shard = Shard(receipt.parent.parent, int(receipt.stem))
             earlier |= dict.fromkeys((shard.receipt() or {}).get("keys", ()), shard)
@@ -109,7 +109,8 @@ class Writer:
 
     def _record(self, split: str) -> SplitRecord:
         """Write the split's per-row tables, and list its files."""
-        plan, files, summaries = self.plan, {}, {}
+        plan, files = self.plan, {}
+        summaries: dict[str, list[Any]] = {}
         rows = plan.splits[split]
         for array in plan.arrays:
             summaries[array] = []
@@ -119,7 +120,7 @@ class Writer:
                 summaries[array] += receipt["summaries"]
                 files[shard.path] = FileRecord(bytes=receipt["bytes"], sha256=receipt["sha256"])
         sizes = [plan.sizes(split, "rgb"), [row.native for row in rows], plan.sizes(split, "label")]
-        tables = {"size": np.array(sizes, np.int32).transpose(1, 0, 2)}
+        tables: dict[str, np.ndarray] = {"size": np.array(sizes, np.int32).transpose(1, 0, 2)}
         if plan.dataset.classes:
             tables["class_counts"] = np.array(summaries["label"], np.int32)
         if plan.recipe:

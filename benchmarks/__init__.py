@@ -1,0 +1,1 @@
+"""Measurements: `python -m benchmarks`, and the long checks `kills` and `scale`."""

@@ -1,0 +1,217 @@
+"""Each benchmark's work, as we do it and as the authors' code does. No data set is needed.
+
+A function here sets up one side, and returns the call to time and how many units that call does.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from benchmarks import plain_depth
+from benchmarks.plain_networks import plain
+from benchmarks.plain_step import PlainTrainer
+from micdrop import metrics
+from micdrop.adaptation.step import Batch, Crops
+from micdrop.adaptation.trainer import Trainer
+from micdrop.card import Card
+from micdrop.config import IGNORE, Size
+from micdrop.depth import monodepth2, unimatch
+from micdrop.depth.recipe import DepthRecipe
+from micdrop.images import write_png
+from micdrop.model import Model
+from micdrop.networks.inputs import Normalise, stack
+from micdrop.networks.layers import resize
+from micdrop.runtime import Runtime
+from pipeline.datasets import streets
+from pipeline.datasets.dataset import Dataset
+from pipeline.runs.crops import Sampler
+from pipeline.runs.domains import Domains
+from pipeline.runs.manifest import load_manifest
+from pipeline.runs.students import new_student
+from pipeline.store.prepare import Request, prepare
+
+Work = tuple[Callable[[], object], int]
+CITYSCAPES = Dataset.open("cityscapes").file
+GTA_SIZE = Size(1914, 1052)
+
+
+@dataclass(frozen=True)
+class Side:
+    ours: bool
+    runtime: Runtime
+    scratch: Path
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.runtime.device.type == "cuda"
+
+
+def _step(side: Side, name: str, *overrides: str) -> Work:
+    manifest = load_manifest(name, ["micdrop.encoder.weights=null", *overrides])
+    classes, plan = CITYSCAPES.plain_classes, manifest.plan("micdrop")
+    student = new_student(manifest, "micdrop", len(classes), fresh=False)
+    if side.ours:
+        trainer: Callable[..., object] = Trainer(student, classes, plan, side.runtime)
+    else:
+        trainer = PlainTrainer(student, classes, plan, side.runtime.device)
+
+    frames = [streets.render(seed, "simulator", manifest.crop)[0] for seed in range(manifest.batch)]
+    image, _, depth, label = (
+        torch.from_numpy(np.stack(each)) for each in zip(*frames, strict=True)
+    )
+    source = Crops(image, (2 / depth).clamp(max=1), label)
+    batch = Batch(source, source._replace(label=torch.ones_like(label)))
+    drawer, steps = manifest.drawer("micdrop"), itertools.count()
+    # Both sides get the same draws, so the same steps jitter and blur.
+    rng = np.random.default_rng(0)
+    return lambda: trainer(next(steps), batch, drawer(rng, 0.8), 0), 1
+
+
+def step(side: Side) -> Work:
+    return _step(side, "gta-cityscapes/daformer")
+
+
+def step_hrda(side: Side) -> Work:
+    return _step(side, "gta-cityscapes/mic-hrda", f"crop={1024 if side.on_gpu else 512}")
+
+
+def predict(side: Side) -> Work:
+    frame, classes = streets.render(0, "camera", (1024, 512))[0], CITYSCAPES.plain_classes
+    architecture = load_manifest("gta-cityscapes/daformer").architecture("micdrop", len(classes))
+    network, disparity = architecture.build(), 100 / frame.depth
+    if side.ours:
+        recipe = DepthRecipe(estimator="sgbm", unit="px")
+        model = Model(
+            Card(architecture=architecture, classes=classes, depth=recipe), network, side.runtime
+        )
+        return lambda: model.predict(frame.left, depth=disparity, depth_encoding="disparity"), 1
+
+    device = side.runtime.device
+    network, normalise = plain(network).to(device).eval(), Normalise().to(device)
+
+    @torch.no_grad()
+    def call() -> object:
+        low, high = np.percentile(disparity, [2, 98]).tolist()
+        depth = torch.from_numpy((disparity - low) / (high - low)).clamp(0, 1)
+        x = normalise(
+            stack(torch.from_numpy(frame.left)[None], depth[None]).contiguous().to(device)
+        )
+        return resize(network(x), x.shape[-2:]).softmax(1).argmax(1).cpu().numpy()
+
+    return call, 1
+
+
+def _dataset(folder: Path, size: Size, frames: int) -> Path:
+    """Rendered frames as PNG files, with Cityscapes' ids and disparity encoding."""
+    ids = np.array([7, 8, 11, 21, 17, 20, 26, 28, 24, 23], np.uint8)
+    rendered = [streets.render(seed, "camera", size)[0] for seed in range(min(2, frames))]
+    for index, frame in zip(range(frames), itertools.cycle(rendered)):
+        disparity = streets.FOCAL * size.width * streets.BASELINE / frame.depth
+        files = {
+            "left": np.roll(frame.left, index, axis=0),
+            "right": np.roll(frame.right, index, axis=0),
+            "label": ids[frame.label],
+            "depth": (disparity * 256 + 1).clip(0, 65_535).astype(np.uint16),
+        }
+        for kind, array in files.items():
+            write_png(folder / kind / f"{index:05d}.png", array)
+    (path := folder / "dataset.yaml").write_text(
+        "extends: cityscapes\nsplits:\n  val: null\n  train: {images: 'left/{id}.png', "
+        "right: 'right/{id}.png', labels: 'label/{id}.png', depth: 'depth/{id}.png'}\n"
+    )
+    return path
+
+
+def loader(side: Side) -> Work:
+    dataset, store, count = _dataset(side.scratch, GTA_SIZE, 2), side.scratch / "store", 20
+    if not side.ours:
+        paths = [side.scratch / kind / "00000.png" for kind in ("left", "label", "depth")]
+        return lambda: [cv2.imread(str(path), cv2.IMREAD_UNCHANGED) for path in paths], 1
+    prepare(Request(str(dataset), out=store, size="1280x704", estimator="import"))
+    manifest = load_manifest("gta-cityscapes/daformer", [f"source={store}", f"target={store}"])
+    sampler, rng = Sampler(manifest, Domains(manifest), "micdrop", 0), np.random.default_rng(0)
+    return lambda: [sampler.labelled(rng) for _ in range(count)], count
+
+
+def _to_store(
+    side: Side, dataset: Path, estimator: str, weights: Path, size: str
+) -> Callable[[], object]:
+    stores = (side.scratch / f"store{number}" for number in itertools.count())
+    options = {"size": size, "estimator": estimator, "weights": str(weights)}
+    device = str(side.runtime.device)
+    return lambda: prepare(Request(str(dataset), out=next(stores), device=device, **options))
+
+
+def _script(side: Side, script: Callable[..., None], *arguments: object) -> Callable[[], object]:
+    if side.on_gpu:
+        torch.set_default_device(side.runtime.device)  # this process runs nothing else
+    return lambda: script(*arguments, side.scratch)
+
+
+def _paths(side: Side, kind: str) -> list[Path]:
+    return sorted((side.scratch / kind).iterdir())
+
+
+def monodepth(side: Side) -> Work:
+    frames, weights = 512 if side.on_gpu else 24, side.scratch / "weights"
+    dataset = _dataset(side.scratch, GTA_SIZE, frames)
+    monodepth2.save(monodepth2.MonoDepth2(), weights, Size(1024, 320), use_stereo=False)
+    if side.ours:
+        return _to_store(side, dataset, "monodepth2", weights, "1280x704"), frames
+    return _script(side, plain_depth.monodepth2_script, weights, _paths(side, "left")), frames
+
+
+def stereo(side: Side) -> Work:
+    frames, weights = 128 if side.on_gpu else 1, side.scratch / "weights.pth"
+    dataset = _dataset(side.scratch, Size(1024, 512), frames)
+    torch.save({"model": unimatch.UniMatch(2, 3).state_dict()}, weights)
+    if side.ours:
+        return _to_store(side, dataset, "unimatch", weights, "native"), frames
+    pairs = _paths(side, "left"), _paths(side, "right")
+    return _script(side, plain_depth.unimatch_script, weights, *pairs), frames
+
+
+def plain_overlaps(truth: np.ndarray, prediction: np.ndarray, classes: int) -> np.ndarray:
+    """`metrics.overlaps` as the Boundary IoU reference does it, one class at a time."""
+    width = max(1, round(metrics.BOUNDARY_RATIO * float(np.hypot(*truth.shape))))
+    counted, counts = truth != IGNORE, np.zeros((2, 2, classes), np.int64)
+
+    def band(mask: np.ndarray) -> np.ndarray:
+        padded = cv2.copyMakeBorder(mask.view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)
+        eroded = cv2.erode(padded, np.ones((3, 3), np.uint8), iterations=width)
+        return (mask.view(np.uint8) - eroded[1:-1, 1:-1]).view(bool)
+
+    for index in range(classes):
+        masks = truth == index, prediction == index
+        for metric, (a, b) in enumerate([masks, map(band, masks)]):
+            counts[metric, :, index] = (
+                np.count_nonzero(a & b & counted),
+                np.count_nonzero((a | b) & counted),
+            )
+    return counts
+
+
+def score(side: Side) -> Work:
+    # Two streets side by side give all 19 classes; the prediction is the truth, displaced.
+    left, right = (streets.render(seed, "simulator", (1024, 1024))[0].label for seed in (2, 3))
+    truth = np.hstack([left, right + 9])
+    prediction = np.roll(truth, (3, 5), axis=(0, 1))
+    truth[-100:] = IGNORE
+    overlaps = metrics.overlaps if side.ours else plain_overlaps
+    return lambda: overlaps(truth, prediction, 19), 1
+
+
+BENCHMARKS: dict[str, Callable[[Side], Work]] = {
+    "step": step,
+    "step-hrda": step_hrda,
+    "predict": predict,
+    "loader": loader,
+    "monodepth2": monodepth,
+    "unimatch": stereo,
+    "score": score,
+}

@@ -1,0 +1,80 @@
+"""3x3 convolutions in a quarter of the multiplications (Lavin and Gray, CVPR 2016).
+
+That halves the time of wide float32 layers on a CPU. Anywhere else the plain convolution runs.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+WIDE = 64  # channels; narrower layers do not win back the tiles' transforms
+
+
+def _matrices() -> list[np.ndarray]:
+    """G, B' and A' of F(4x4, 3x3), each for both axes at once: (36, 9), (36, 36) and (16, 36)."""
+    points = [0, 0.625, -0.625, 1.5, -1.5]  # and infinity; these round less than 0, ±1, ±2
+    at = {n: np.vstack([np.vander(points, n, increasing=True), np.eye(n)[-1]]) for n in (3, 4, 6)}
+    return [np.kron(m, m).astype(np.float32) for m in (at[3], np.linalg.inv(at[6]).T, at[4].T)]
+
+
+KERNEL_IN, TILE_IN, TILE_OUT = map(torch.from_numpy, _matrices())
+
+
+def transform(weight: Tensor) -> Tensor:
+    """(outputs, inputs, 3, 3) to the (36, inputs, outputs) kernel that `winograd` takes."""
+    return (KERNEL_IN @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(36, -1, len(weight))
+
+
+def winograd(x: Tensor, kernel: Tensor, bias: Tensor | None, reflect: bool = False) -> Tensor:
+    """Keeps the size. A 6x6 tile d of the input gives 4x4 outputs, A' (kernel * B' d)."""
+    (channels, height, width), border = x.shape[1:], int(not reflect)
+    tokens = (F.pad(x, (1, 1, 1, 1), "reflect") if reflect else x).permute(0, 2, 3, 1)
+    padded = F.pad(tokens, (0, 0, border, border + -width % 4, border, border + -height % 4))
+    # Tiles are gathered by index, whose gradient is much cheaper than that of `unfold`.
+    pixels, grid = padded.flatten(0, 2), padded.shape[:3]
+    tiles = torch.arange(len(pixels)).view(grid).unfold(1, 6, 4).unfold(2, 6, 4)
+    # Groups bound the memory, unless autograd keeps them all anyway.
+    groups = tiles.reshape(-1, 36).split(tiles.numel() if torch.is_grad_enabled() else 512)
+    outputs = []
+    for group in groups:
+        gathered = pixels.index_select(0, group.flatten()).view(-1, 36, channels)
+        products = (TILE_IN @ gathered).transpose(0, 1) @ kernel
+        outputs.append(TILE_OUT @ products.transpose(0, 1))
+    woven = torch.cat(outputs).view(*tiles.shape[:3], 4, 4, -1).transpose(2, 3)
+    woven = woven.flatten(3, 4).flatten(1, 2)[:, :height, :width]
+    return (woven if bias is None else woven + bias).permute(0, 3, 1, 2)
+
+
+class Conv3x3(nn.Conv2d):
+    """A size-keeping 3x3 convolution, which takes Winograd's way where that is faster."""
+
+    kernel: Tensor | None = None
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, mode: str = "zeros") -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=bias, padding_mode=mode)  # type: ignore[arg-type]
+
+    @classmethod
+    def fixed(cls, conv: nn.Conv2d) -> "Conv3x3":
+        """`conv` for inference alone, its kernel transformed once and not at every call."""
+        twin = cls(conv.in_channels, conv.out_channels, conv.bias is not None, conv.padding_mode)
+        twin.weight, twin.bias, twin.kernel = (
+            conv.weight,
+            conv.bias,
+            transform(conv.weight.detach()),
+        )
+        return twin
+
+    def forward(self, x: Tensor) -> Tensor:
+        # In bf16 the transforms would round too much, and GPUs and compilers choose for themselves.
+        exact = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        eager = x.is_cpu and exact and not torch.compiler.is_compiling()
+        # Small maps do not win back the kernel's transform.
+        if (
+            eager
+            and min(self.weight.shape[:2]) >= WIDE
+            and (self.kernel is not None or x[:, 0].numel() >= 1024)
+        ):
+            kernel = transform(self.weight) if self.kernel is None else self.kernel
+            return winograd(x, kernel, self.bias, self.padding_mode == "reflect")
+        return super().forward(x)

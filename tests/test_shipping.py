@@ -1,0 +1,179 @@
+"""A model file in use: `micdrop-predict`, `micdrop.load` and `micdrop-export`."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+import micdrop
+from benchmarks import toy
+from micdrop.images import read_image, read_values, write_png
+from pipeline.datasets import streets
+from tests.commands import BRIEF, evaluate, export, predict, prep, score, train
+from tests.estimators import save_depth_anything, save_monodepth2
+
+
+def assert_predicts_what_was_scored(run, dataset, *inputs):
+    """From the model file alone, in an empty folder."""
+    expected = score(run)
+    Path("empty").mkdir()
+    shutil.copy(Path(run, "model.safetensors"), "empty")
+    for folder in ("stores", "weights"):
+        shutil.rmtree(folder, ignore_errors=True)
+    predict("empty/model.safetensors", *inputs, "--out", "masks")
+    assert score("--predictions", "masks", "--dataset", dataset) == expected
+
+
+def test_imported_depth_at_mixed_sizes_and_two_resizes(dataset, run, store):
+    for index, size in enumerate([(200, 150), (45, 90), (20, 16)]):
+        frame = toy.frame(np.random.default_rng(index), *size)
+        for kind, array in zip(("rgb", "seg", "depth"), frame, strict=True):
+            write_png(dataset.parent / f"val/{kind}/é {index}/x.png", array)
+    prep("depth", "--dataset", dataset, "--size", "120x120", "--out", "stores/a")
+    train("stores/a", "run", f"baseline.checkpoint={run}", "micdrop.steps=3", "target_size=96x96")
+    folder = dataset.parent / "val"
+    assert_predicts_what_was_scored("run", dataset, folder / "rgb", "--depth", folder / "depth")
+    mask = Image.open("masks/é 1/x.png")
+    assert (
+        mask.size == (45, 90)
+        and mask.getpalette()[:9] == micdrop.load("run").palette[:3].ravel().tolist()
+    )
+
+
+@pytest.mark.parametrize("estimator", ["sgbm", "monodepth2", "hub"])
+def test_estimated_depth_travels_with_the_model(estimator):
+    prep("render", "--out", "st", "--size", "84x56", "--train", 2, "--val", 2, "--frames", 1)
+    dataset, options = "st/camera/dataset.yaml", ["--estimator", estimator]
+    if estimator != "sgbm":
+        (save_monodepth2 if estimator == "monodepth2" else save_depth_anything)(Path("weights"))
+        options += ["--weights", "weights"]
+    prep("depth", "--dataset", dataset, *options)
+    train("stores/camera", "run", "baseline.steps=8", "micdrop.steps=4", "micdrop.start_scale=1")
+    prep("depth", "--dataset", dataset, "--estimator", "import", "--out", "true")
+    evaluate("run", "--store", "true", fails=f"learned depth from {estimator}")
+
+    left, right, depth = (f"st/camera/val/{kind}" for kind in ("left", "right", "depth"))
+    assert_predicts_what_was_scored(
+        "run", dataset, left, *["--right", right] * (estimator == "sgbm")
+    )
+    if estimator == "sgbm":
+        predict("run", left, "--out", "other", fails="--right")
+        predict("run", left, "--depth", depth, "--out", "other")
+    else:
+        predict("run", left, "--depth", depth, "--out", "other", fails="cannot be converted")
+    if estimator == "hub":
+        export("run", "--to", "model.onnx")
+        session, image = (
+            onnxruntime.InferenceSession("model.onnx"),
+            read_image(Path(left, "0000/000.png")),
+        )
+        (mask,) = session.run(None, {"image": image[None]})
+        assert (mask[0] == read_values(Path("masks/0000/000.png"))).mean() > 0.995
+
+
+def test_the_python_api(run):
+    model, (image, label, depth) = micdrop.load(run), toy.frame(np.random.default_rng(7), 100, 70)
+    mask = model.predict(image, depth=depth)
+    assert mask.dtype == np.uint8 and (mask == label).mean() > 0.95
+    assert model.classes == ["ground", "red", "blue"]
+    as_disparity = model.predict(image, depth=90_000 / depth, depth_encoding="disparity")
+    assert (as_disparity == mask).mean() > 0.999
+    with pytest.raises(micdrop.InputError, match="needs each frame's depth"):
+        model.predict(image)
+    with pytest.raises(micdrop.InputError, match="uint8 RGB"):
+        model.predict(image / 255, depth=depth)
+    with pytest.raises(micdrop.InputError, match="not a MICDrop model"):
+        micdrop.load(run / "checkpoints/micdrop.safetensors")
+
+
+def test_many_classes_are_decided_in_parts(run, monkeypatch):
+    model, image = (
+        micdrop.load(run / "baseline.safetensors"),
+        toy.frame(np.random.default_rng(7), 100, 70)[0],
+    )
+    whole = model.predict(image)
+    monkeypatch.setattr("micdrop.model.LOGITS_AT_ONCE", 1)
+    np.testing.assert_array_equal(model.predict(image), whole)
+
+
+def test_no_result_replaces_an_input_or_another_result(run, dataset):
+    model, folder = run / "baseline.safetensors", dataset.parent
+    predict(model, folder / "val/rgb", "--out", folder / "val/rgb", fails="would replace")
+    predict(model, folder / "val/rgb", "--out", folder / "val/seg", fails="would replace")
+    predict(
+        model, folder / "val/rgb", folder / "train/rgb", "--out", "masks", fails="share one mask"
+    )
+    for _ in range(2):  # its own results are neither inputs nor in the way
+        said = predict(
+            model, folder / "val/rgb", "--out", folder / "val/rgb/masks", "--overlay"
+        ).stdout
+        assert said.startswith("3 masks")
+    assert read_image(folder / "val/rgb/masks/overlays/00002.png").shape == (64, 80, 3)
+
+
+def film(path, seed):
+    video = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"mp4v"), 10, (84, 56))
+    for frame in streets.render(seed, "camera", (84, 56), 6):
+        video.write(frame.left[..., ::-1])
+    video.release()
+
+
+def test_six_rendered_classes_to_an_unlabelled_video():
+    prep("render", "--out", "st", "--size", "84x56", "--train", 6, "--val", 0, "--frames", 1)
+    merged = {
+        "ground": [0, 1],
+        "building": [2],
+        "tree": [3],
+        "vehicle": [6, 7],
+        "person": [8],
+        "sky": [9],
+    }
+    classes = json.dumps([{"name": name, "values": values} for name, values in merged.items()])
+    Path("st/simulator/six.yaml").write_text(
+        f"extends: dataset.yaml\nclasses: {classes}\nignore: [4, 5]"
+    )
+    prep("depth", "--dataset", "st/simulator/six.yaml")
+    Path("drive").mkdir()
+    film("drive/monday.mp4", 50)
+    film("tuesday.mp4", 51)
+    prep("init", "drive")
+    save_depth_anything(Path("weights"))
+    prep("depth", "--dataset", "drive/dataset.yaml", "--weights", "weights")
+    assert json.loads(Path("stores/drive/manifest.json").read_text())["splits"]["train"]["ids"] == [
+        "monday/000000",
+        "monday/000005",
+    ]
+    train("stores/six", "run", *BRIEF, "target=stores/drive")
+    assert "Class shares" in Path("run/report.html").read_text()
+    predict("run", "tuesday.mp4", "--out", "masks")
+    masks = np.stack([read_values(path) for path in Path("masks/tuesday").iterdir()])
+    assert masks.shape == (6, 56, 84) and masks.max() < 6
+
+
+def test_onnx_gives_the_same_masks_at_any_size(run):
+    export(run, "--to", "model.onnx")
+    session, model = onnxruntime.InferenceSession("model.onnx"), micdrop.load(run, "cpu", "float32")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
+    for size in ((80, 64), (131, 77), (20, 40)):
+        image, _, depth = toy.frame(np.random.default_rng(0), *size)
+        (mask,) = session.run(
+            None, {"image": image[None], "depth": (1000 / depth[None]).astype("f4")}
+        )
+        assert (mask[0] == model.predict(image, depth=depth)).mean() > 0.998
+    export(run, "--to", "model.onnx", fails="exists")
+
+
+def test_help_does_not_import_torch_and_a_users_pipeline_module_is_no_obstacle(run):
+    Path("pipeline.py").write_text("raise RuntimeError('the user has a pipeline of their own')")
+    script = (
+        "import sys, cli.prep, cli.train, cli.evaluate, cli.predict, cli.export, cli.demo, micdrop;"
+        f"assert 'torch' not in sys.modules; micdrop.load({str(run)!r})"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
