@@ -12,5 +12,6 @@ baseline: {steps: 300, warm_start: true, rate: 0.5}
 micdrop:
   steps: 150
   rate: 0.25
+  start_scale: 0.3
   encoder: {name: mit-tiny, weights: null}
 checkpoint_every: 100

@@ -9,4 +9,5 @@ micdrop:
   steps: 80
   encoder: {name: mit-tiny, weights: null}
   block: 32
+  start_scale: 1  # a short phase has no time to grow it
 checkpoint_every: 100

@@ -61,7 +61,7 @@ class Fusion(nn.Module):
         self,
         width: int,
         level: int = 0,
-        start_scale: float = 0.01,
+        start_scale: float = 0.1,
         use_global: bool = True,
         use_local: bool = True,
     ) -> None:

@@ -17,7 +17,7 @@ from micdrop.networks.layers import resize, to_map, to_tokens
 class DepthBranch(Config):
     encoder: str
     fusion: str = "both"
-    start_scale: PositiveFloat = 0.01
+    start_scale: PositiveFloat = 0.1
     masking: str = "complementary"
 
 

@@ -75,7 +75,7 @@ class MICDrop(Phase):
     masking: Annotated[str, _one_of([*MASKINGS], "masking")] = "complementary"
     block: PositiveInt | None = None  # pixels; None is an eighth of the encoder's input
     depth_share: tuple[Share, Share] = (0.8, 0.5)  # m(t) at the first and the last step
-    start_scale: PositiveFloat = 0.01  # of the fusion's BatchNorm
+    start_scale: PositiveFloat = 0.1  # of the fusion's BatchNorm
 
 
 class LabelledTarget(Config):
