@@ -23,8 +23,10 @@ class _Notes(logging.Handler):
 
 
 class Command(click.Command):
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *args: Any, less_memory: str = "--device cpu", **options: Any) -> None:
+        """`less_memory` is what to try when the command runs out of it."""
         super().__init__(*args, **options)
+        self.less_memory = less_memory
         self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True}
 
     def invoke(self, context: click.Context) -> Any:
@@ -46,6 +48,10 @@ class Command(click.Command):
             if error.filename is None:
                 raise
             raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+        except (RuntimeError, MemoryError) as error:
+            if "MemoryError" not in type(error).__name__ and "allocate memory" not in str(error):
+                raise
+            raise click.ClickException(f"Out of memory. Try {self.less_memory}.") from None
         except KeyboardInterrupt as stop:
             click.echo(f"\n{str(stop) or 'Stopped.'} Run the same command to go on.", err=True)
             sys.exit(130)

@@ -33,7 +33,7 @@ def init(folder: Path, out: Path | None) -> None:
     click.echo(path)
 
 
-@main.command()
+@main.command(less_memory="a smaller --size, or fewer --workers")
 @click.option("--dataset", required=True, metavar="NAME|FILE", help=DATASET)
 @click.option("--root", type=PATH, metavar="DIR", help=ROOT)
 @click.option(
@@ -112,7 +112,7 @@ def export(store: Path, to: Path) -> None:
     click.echo(to)
 
 
-@main.command()
+@main.command(less_memory="a smaller --batch or --size")
 @click.option(
     "--dataset",
     "names",

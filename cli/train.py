@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from pipeline.runs.folder import Run
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    less_memory="--set checkpoint_activations=true, or a smaller batch, crop or target_size",
+)
 @click.option(
     "--manifest",
     "name",

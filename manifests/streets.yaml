@@ -2,6 +2,6 @@
 extends: tiny
 crop: 128x96
 self_training: {recolour_source: true}
-source_only: {steps: 500}
-baseline: {steps: 250, warm_start: true, rate: 0.5}
-micdrop: {steps: 250, rate: 0.5}
+source_only: {steps: 800}
+baseline: {steps: 300, warm_start: true, rate: 0.5}
+micdrop: {steps: 500}

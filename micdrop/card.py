@@ -11,7 +11,6 @@ from micdrop.networks.architecture import Architecture
 
 FORMAT = 1
 ESTIMATOR = "estimator."  # the prefix of a depth network's tensors
-SMALLEST = 32  # pixels a side that every encoder can take
 
 
 class Card(Config):
@@ -29,8 +28,15 @@ class Card(Config):
     seed: int | None = None
     licences: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
 
+    @property
+    def smallest(self) -> int:
+        """The shortest side that the network takes: encoders need 32 pixels, and HRDA halves."""
+        return 64 if self.architecture.detail else 32
+
     def working_size(self, native: Size) -> Size:
-        return Size(*(max(side, SMALLEST) for side in native.fit(self.size or self.stored_size)))
+        return Size(
+            *(max(side, self.smallest) for side in native.fit(self.size or self.stored_size))
+        )
 
 
 def save_model(

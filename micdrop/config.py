@@ -1,10 +1,11 @@
 """What all settings share: they are typed, frozen, and refuse unknown keys."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, NamedTuple, Self
 
 import pydantic
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from micdrop.errors import InputError, unknown
 
@@ -105,9 +106,14 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Byte = Annotated[int, Field(ge=0, le=255)]
 
 
+def _one_spelling(name: str) -> str:
+    """Classes match by name, so accents and spaces that look the same must be the same."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 class Class(Config):
     """A semantic class. Its place in a list of classes is its train id."""
 
-    name: str = Field(min_length=1)
+    name: Annotated[str, AfterValidator(_one_spelling)] = Field(min_length=1)
     color: tuple[Byte, Byte, Byte] | None = None
     thing: bool = False  # an object that ImageNet knows, so the feature distance applies

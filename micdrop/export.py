@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from micdrop.card import SMALLEST
 from micdrop.config import Size
 from micdrop.depth.recipe import percentile_ranks
 from micdrop.errors import InputError, import_extra
@@ -54,7 +53,7 @@ class _Inputs(nn.Module):
         card, rgb = self.card, to_map(image.float())
         stored = _fit(rgb.shape[-2:], card.stored_size)
         working = _fit(rgb.shape[-2:], card.size or card.stored_size)
-        working = [torch.sym_max(side, SMALLEST) for side in working]
+        working = [torch.sym_max(side, card.smallest) for side in working]
         x = resize(resize(rgb, stored).round(), working).round() / 255
         if card.depth is None:
             return x

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -86,6 +87,9 @@ def read_video(path: Path) -> Iterator[np.ndarray]:
             elif count == 0 or count < promised / 2:
                 raise InputError(f"{path} is damaged or not a video: {count} frames can be read.")
             else:
+                if count < 0.97 * promised - 2:
+                    note = f"{path} may be cut short: {count} of {promised:.0f} frames can be read."
+                    logging.getLogger("micdrop").warning(note)
                 return
     finally:
         video.release()

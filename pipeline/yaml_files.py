@@ -83,6 +83,12 @@ def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def nest(key: str, value: object) -> dict[str, Any]:
+    """A dotted key as nested mappings."""
+    first, _, rest = key.partition(".")
+    return {first: nest(rest, value) if rest else value}
+
+
 def locate(name: str, shipped: dict[str, Path], kind: str, folder: Path = Path()) -> Path:
     """The file for a shipped name, or for a path from `folder`."""
     if name in shipped:

@@ -54,7 +54,7 @@ def store(toy_file, tmp_path_factory):
 def run(store, tmp_path_factory):
     """A finished run that has learned the toy data."""
     path = tmp_path_factory.mktemp("runs") / "toy"
-    train(store, path, "source_only.steps=2", "baseline.steps=50", "micdrop.steps=15")
+    train(store, path, "source_only.steps=2")
     return path
 
 

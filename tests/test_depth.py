@@ -175,6 +175,7 @@ def test_fit_learns_depth_from_stereo_resumes_and_feeds_stage_one():
 
     prep(*fit, "--steps", 60, "--use", "stereo", "--rate", 3e-4, "--out", "stereo")
     prep("depth", *dataset, "--estimator", "monodepth2", "--weights", "stereo", "--out", "mono")
+    prep("depth", *dataset, "--estimator", "monodepth2", "--out", "mono", fails="(stereo)")
     prep("depth", *dataset, "--estimator", "import", "--out", "true")
     ours, true = (zarr.open_array(f"{name}/train/depth")[:].ravel() for name in ("mono", "true"))
     assert np.corrcoef(ours, true)[0, 1] > 0.5

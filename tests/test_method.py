@@ -183,19 +183,13 @@ def test_the_other_fusions_equal_their_formulas():
 def test_the_step_never_waits_for_the_device(store, phase):
     """Fake tensors have no values: reading one, or a shape that depends on one, raises."""
     step, sampler = step_of(store, *EVERYTHING, "self_training.recolour_source=true", phase=phase)
+    inputs = tuple(sampler(0)[:2])
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        batch, draws = tree_map_only(torch.Tensor, mode.from_tensor, sampler_inputs(sampler, mode))
+        batch, draws = tree_map_only(torch.Tensor, mode.from_tensor, inputs)
         log = step(batch, draws)
         assert ("feature_distance_loss" in log) == (phase == "baseline") and "masked_loss" in log
         with pytest.raises(RuntimeError, match="_local_scalar_dense"):
             log["mixed_loss"].item()
-
-
-def sampler_inputs(sampler, mode):
-    from torch._subclasses.fake_tensor import unset_fake_temporarily
-
-    with unset_fake_temporarily():
-        return tuple(sampler(0)[:2])
 
 
 def test_a_trace_of_step_0_equals_eager_at_step_1000(store):

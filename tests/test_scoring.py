@@ -38,7 +38,7 @@ def test_a_score_says_what_it_is_of(run):
     assert score(run, "--skip", "red")["miou"] == pytest.approx(np.mean(ious))
     said = evaluate(run).stdout
     assert all(
-        words in said for words in ("5 images of val", "student at micdrop step 15", "seed 0")
+        words in said for words in ("5 images of val", "student at micdrop step 80", "seed 0")
     )
     evaluate(run, "--skip", "rde", fails="Did you mean 'red'")
 

@@ -65,6 +65,7 @@ def test_estimated_depth_travels_with_the_model(estimator):
     )
     if estimator == "sgbm":
         predict("run", left, "--out", "other", fails="--right")
+        predict("run", left, "--right", left, "--out", "other", fails="0 of 2")
         predict("run", left, "--depth", depth, "--out", "other")
     else:
         predict("run", left, "--depth", depth, "--out", "other", fails="cannot be converted")

@@ -187,10 +187,23 @@ def test_other_data_or_settings_never_replace_a_store(dataset):
     prep("depth", "--dataset", dataset, "--out", "store", "--size", "40x32", fails="size")
     prep("depth", "--dataset", dataset, "--out", "store", "--estimator", "none", fails="discard")
     prep("depth", "--dataset", dataset, "--out", "other", fails="not a store")
+    shutil.copytree(dataset.parent, "fewer")
+    for index in range(5):
+        Path(f"fewer/train/rgb/0000{index}.png").unlink()
+    prep("depth", "--dataset", "fewer/dataset.yaml", "--out", "store", fails="5 of its 8 train")
+    append(dataset, "estimator: sgbm")
+    prep("depth", "--dataset", dataset, "--out", "store", fails="depth from import")
     with claim(Path("store"), "store", "plan.json"):
         prep("depth", "--dataset", dataset, "--out", "store", fails="Another process")
     assert toy.arrays(Path("store")) == before
     prep("verify", "store")
+
+
+def test_frames_that_have_gone_and_idle_exclusions_are_named(dataset):
+    computed(dataset)
+    (dataset.parent / "train/rgb/00002.png").unlink()
+    said = prep("depth", "--dataset", dataset, "--out", "store", "--exclude", "00001.png").stderr
+    assert "have gone: 00002" in said and "excluded id 00001.png" in said
 
 
 def test_a_full_disk_keeps_the_finished_shards(dataset, small_shards, monkeypatch):

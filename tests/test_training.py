@@ -47,7 +47,7 @@ def test_a_run_learns_and_leaves_its_files(run):
     page = (run / "report.html").read_text()
     assert all(words in page for words in ("Source only", "Adapted", "With depth", " ms<"))
     assert page.count("src=") == page.count('src="data:') > 20
-    assert load_manifest(str(run / "manifest.yaml")).baseline.steps == 50
+    assert load_manifest(str(run / "manifest.yaml")).baseline.steps == 120
 
 
 def test_the_rgb_encoder_does_not_change_in_the_depth_phase(run):
@@ -59,7 +59,7 @@ def test_the_rgb_encoder_does_not_change_in_the_depth_phase(run):
 def test_an_object_of_its_backgrounds_colour_is_found_only_with_depth():
     hidden = np.array([(90, 90, 90), (200, 60, 40), (90, 90, 90)])
     prep("depth", "--dataset", toy.write(Path("data"), 40, 10, colours=hidden), "--out", "store")
-    train("store", "run", "baseline.steps=60", "micdrop.steps=90")
+    train("store", "run", "baseline.steps=60", "micdrop.steps=120")
     without, with_depth = score("run/baseline.safetensors", "run")
     assert without["per_class"]["blue"]["iou"] < 20
     assert with_depth["per_class"]["blue"]["iou"] > 70
@@ -143,6 +143,23 @@ def test_classes_match_by_name(run, toy_file, store):
     Path("other.yaml").write_text(toy_file.read_text().replace("red", "lorry"))
     prep("depth", "--dataset", "other.yaml", "--root", toy_file.parent)
     train(store, "run", "target=stores/other", fails="lorry")
+    Path("fewer.yaml").write_text("\n".join([*lines[:2], *lines[3:], "ignore: [1]"]))
+    prep("depth", "--dataset", "fewer.yaml", "--root", toy_file.parent)
+    assert "2 classes (left out: red)" in evaluate(run, "--store", "stores/fewer").stdout
+
+
+def test_val_images_in_the_source_are_named(store, toy_file):
+    lines = toy_file.read_text().splitlines()
+    Path("leaky.yaml").write_text("\n".join([*lines[:-2], lines[-1].replace("val:", "train:")]))
+    prep("depth", "--dataset", "leaky.yaml", "--root", toy_file.parent)
+    assert "5 val images are source" in train(store, "run", *BRIEF, "source=stores/leaky").stderr
+
+
+def test_a_model_file_serves_as_the_baseline_from_beside_the_run(store, run):
+    shutil.copy(run / "baseline.safetensors", ".")
+    Path("manifest.yaml").write_text("extends: tiny")
+    train(store, "run", "baseline.checkpoint=baseline.safetensors", "micdrop.steps=0")
+    assert score("run") == score("baseline.safetensors", "--store", store)
 
 
 def test_a_class_in_no_image_is_named_and_text_stays_text(toy_file):

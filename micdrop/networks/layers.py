@@ -14,7 +14,8 @@ def resize(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Bilinear, as everywhere in the reference: (B, C, h, w) to (B, C, *shape)."""
     if not torch.compiler.is_exporting() and x.shape[-2:] == tuple(shape):
         return x
-    return F.interpolate(x, tuple(shape), mode="bilinear", align_corners=False)
+    # CUDA's autocast resizes in float32, which would double the head's widest map.
+    return F.interpolate(x, tuple(shape), mode="bilinear", align_corners=False).to(x.dtype)
 
 
 def to_tokens(x: Tensor) -> Tensor:

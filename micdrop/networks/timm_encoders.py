@@ -24,7 +24,7 @@ class TimmEncoder(Encoder):
             self.trunk: Any = timm.create_model(name, **options)
         except (RuntimeError, TypeError) as error:
             raise InputError(f"timm cannot build '{name}' as an encoder: {error}") from error
-        self.card: dict[str, Any] = self.trunk.pretrained_cfg
+        self.card: Any = self.trunk.pretrained_cfg
         self.licence = self.card.get("license") or "see the model's card"
 
     def pretrained(self) -> nn.Module:

@@ -39,7 +39,11 @@ def find_samples(
     """
     splits = {name: split for name, split in dataset.file.splits.items() if split}
     wanted = {name: look_up(splits, name, "split") for name in names} or splits
-    found = {name: _split(dataset, name, split, partners, frames) for name, split in wanted.items()}
+    unused = set(map(normal, dataset.file.exclude))
+    found = {
+        name: _split(dataset, name, split, partners, frames, unused)
+        for name, split in wanted.items()
+    }
     empty = [name for name, samples in found.items() if not samples]
     if len(empty) == len(found) or (names and empty):
         searched = ", ".join(f"{wanted[name].images} ({name})" for name in empty)
@@ -47,12 +51,23 @@ def find_samples(
         raise InputError(f"Found 0 images under {dataset.root} for {searched}. {cure}")
     for name in empty:
         log.info(f"{name}: no images match {wanted[name].images}, so the split is skipped.")
+    if unused:
+        example = next(sample.id for samples in found.values() for sample in samples)
+        log.warning(
+            f"No frame has the excluded id {first_few(sorted(unused))}. Ids look like {example}."
+        )
     return {name: samples for name, samples in found.items() if samples}
 
 
 def _split(
-    dataset: Dataset, name: str, split: Split, partners: Collection[str | None], frames: Path | None
+    dataset: Dataset,
+    name: str,
+    split: Split,
+    partners: Collection[str | None],
+    frames: Path | None,
+    unused: set[str],
 ) -> list[Sample]:
+    """Takes the excluded ids that it meets out of `unused`."""
     images = _select(image_pattern(dataset, split).find(), split, dataset.root)
     videos = {id: path for id, path in images.items() if path.suffix.lower() in VIDEO_SUFFIXES}
     stills = sorted(images.keys() - videos.keys())[:: split.every]
@@ -62,6 +77,7 @@ def _split(
             raise InputError(f"{path} is a video, which has no labels to score.")
         if id not in dataset.file.exclude:
             images |= _unpack(path, id, split.every, frames / name)
+    unused -= images.keys() | videos.keys()
     ids = sorted(images.keys() - set(map(normal, dataset.file.exclude)))
 
     paired: list[dict[str, Path]] = []

@@ -10,6 +10,7 @@ from micdrop.config import IGNORE, Class
 from micdrop.errors import InputError, first_few, look_up
 from pipeline.progress import log
 from pipeline.runs.manifest import TrainingManifest
+from pipeline.store.plan import read_record
 from pipeline.store.reader import Store
 
 
@@ -41,6 +42,19 @@ def describe(
         window=manifest.crop if manifest.hrda else None,
         depth=target.manifest.depth if architecture.depth else None,
     )
+
+
+def _report_leaks(source: Store, target: Store) -> None:
+    trained, scored = (
+        read_record(store.path).get("images", {}).get(split, {})
+        for store, split in ((source, "train"), (target, "val"))
+    )
+    seen = set(trained.values())
+    if leaked := [id for id, image in scored.items() if image in seen]:
+        log.warning(
+            f"{len(leaked)} val images are source images too, which flatters the score: "
+            f"{first_few(leaked)}."
+        )
 
 
 class Domains:
@@ -92,6 +106,7 @@ class Domains:
         val = stores[1].split("val") if "val" in stores[1].manifest.splits else None
         self.val = val if val and not val.unlabelled else None
         if self.val:
+            _report_leaks(*stores)
             self.val.check_size(manifest.target_size)
         else:
             log.warning(f"{stores[1].path} has no fully labelled val split, so nothing is scored.")

@@ -13,7 +13,6 @@ from pipeline.runs import ranks, students
 from pipeline.runs.crops import Sampler
 from pipeline.runs.domains import Domains
 from pipeline.runs.loader import stream
-from pipeline.runs.loop import memory_advice
 from pipeline.runs.manifest import TrainingManifest
 
 
@@ -30,12 +29,11 @@ def dry_run(manifest: TrainingManifest, runtime: Runtime) -> list[Cost]:
     domains = Domains(manifest)
     students.check_weights(manifest, domains.classes)
     imported = "baseline" if manifest.baseline.checkpoint else None
-    with memory_advice():
-        return [
-            _try_phase(Sampler(manifest, domains, phase, ranks.rank()), runtime)
-            for phase in manifest.phases
-            if phase != imported
-        ]
+    return [
+        _try_phase(Sampler(manifest, domains, phase, ranks.rank()), runtime)
+        for phase in manifest.phases
+        if phase != imported
+    ]
 
 
 def _try_phase(sampler: Sampler, runtime: Runtime) -> Cost:

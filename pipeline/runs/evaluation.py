@@ -52,7 +52,9 @@ def score(model: Model, frames: Frames, skip: Sequence[str] = ()) -> Score:
     counted = ahead(lambda pair: metrics.overlaps(*pair, len(card.classes)), pairs)
     counts = np.zeros((2, 2, len(card.classes)), np.int64)
     counts += sum(bar(counted, total=len(rows), desc="scoring", unit="frame", leave=False))
-    left_out = list(dict.fromkeys([*card.left_out, *skip]))
+    # A class that these labels do not know could only ever score 0.
+    undeclared = [name for index, name in enumerate(model.classes) if index not in table]
+    left_out = list(dict.fromkeys([*card.left_out, *undeclared, *skip]))
     origin = card.origin + ("" if card.seed is None else f"; seed {card.seed}")
     return Score(model.classes, ranks.total(counts), frames.name, len(frames), left_out, origin)
 
@@ -69,15 +71,11 @@ def evaluate(
     path = path.expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run folder or a model file.")
-    file = (
-        Run(path).final
-        if (path.is_dir() and not manifest_name) or Run(path).record.exists()
-        else path
-    )
+    file = Run(path).final if (path.is_dir() and not manifest_name) or Run(path).exists() else path
     run = Run(file.parent)
     manifest = load_manifest(manifest_name) if manifest_name else None
     name, phase = manifest_name or str(path), "baseline"
-    if manifest is None and run.record.exists():
+    if manifest is None and run.exists():
         manifest, name = run.manifest(), run.provenance()["name"]
         phase = file.stem if file.stem in PHASES else manifest.phases[-1]
     if store is None and manifest is None:

@@ -34,10 +34,14 @@ class Run:
     def preview(self, phase: str, row: int) -> Path:
         return self.path / "previews" / f"{phase}-{row}.png"
 
+    def exists(self) -> bool:
+        """A manifest.yaml without provenance is someone's own, and not a run's."""
+        return self.record.is_file() and "provenance" in yaml_files.read(self.record)
+
     def provenance(self) -> dict[str, Any]:
-        provenance = yaml_files.read(self.record).get("provenance")
-        if not isinstance(provenance, dict):
+        if not self.exists():
             raise InputError(f"{self.path} is not a run. Choose another --out.")
+        provenance = yaml_files.read(self.record)["provenance"]
         if int(provenance["format"]) > FORMAT:
             raise InputError(f"{self.path} was written by a newer MICDrop. Upgrade to open it.")
         return provenance
@@ -70,8 +74,11 @@ class Run:
                     + "\nChoose another --out, or delete that run."
                 )
         values = manifest.model_dump(mode="json")
-        for key in ("source", "target"):  # so that micdrop-eval finds them from any folder
-            values[key] = str(Path(values[key]).expanduser().resolve())
+        for key in PATHS:  # whole, so that they mean the same from any folder
+            text = manifest.settings()[key]
+            if text and Path(text).expanduser().exists():
+                whole = str(Path(text).expanduser().resolve())
+                values = yaml_files.merge(values, yaml_files.nest(key, whole))
         versions = {package: version(package) for package in ("micdrop-uda", "torch", "timm")}
         values["provenance"] = {
             "format": FORMAT,

@@ -1,12 +1,6 @@
 """The loop that every phase runs on: resume, step, log, save."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import torch
-
 from micdrop.adaptation.trainer import Trainer
-from micdrop.errors import InputError
 from pipeline.progress import bar
 from pipeline.runs import checkpoints, ranks
 from pipeline.runs.crops import Sampler
@@ -43,18 +37,3 @@ def run_phase(run: Run, trainer: Trainer, sampler: Sampler) -> None:
             if stopping:
                 ranks.wait()
                 raise Stopped(f"Stopped and saved at {phase} step {done}.")
-
-
-@contextmanager
-def memory_advice() -> Iterator[None]:
-    """Turn running out of memory into the settings that help."""
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        on_cpu = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
-        if not on_cpu and not isinstance(error, torch.OutOfMemoryError):
-            raise
-        raise InputError(
-            "Out of memory. Try --set checkpoint_activations=true, which keeps the result, or a "
-            "smaller batch, crop or target_size."
-        ) from error

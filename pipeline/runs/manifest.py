@@ -121,6 +121,9 @@ class TrainingManifest(Config):
             raise ValueError(f"crop is {self.crop}, and the encoders need at least 32x32.")
         if self.hrda and any(side < 64 or side % 32 for side in self.crop):
             raise ValueError(f"crop is {self.crop}, and HRDA needs multiples of 32, from 64.")
+        batches = [self.phase(name).batch or self.batch for name in self.phases]
+        if 1 in batches and max(self.detail or self.crop) <= 32:
+            raise ValueError("BatchNorm needs two values a channel: raise batch or crop.")
         if not self.phases:
             raise ValueError(
                 "There is nothing to train: set baseline.steps or baseline.checkpoint."
@@ -194,18 +197,13 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _nest(key: str, value: object) -> dict[str, Any]:
-    first, _, rest = key.partition(".")
-    return {first: _nest(rest, value) if rest else value}
-
-
 def _override(text: str) -> dict[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals or key.count(".") > yaml_files.MAX_DEPTH:
         raise InputError(f"--set takes KEY=VALUE, such as micdrop.steps=100, not '{text}'.")
     # Only lists, mappings and null are read as YAML, so a path may hold '#' or ': '.
     structured = value[:1] in "[{'\"" or value in ("null", "~")
-    return _nest(key, yaml_files.parse(value, f"--set {key}") if structured else value)
+    return yaml_files.nest(key, yaml_files.parse(value, f"--set {key}") if structured else value)
 
 
 def _beside(path: Path, values: dict[str, Any]) -> dict[str, Any]:
@@ -218,7 +216,7 @@ def _beside(path: Path, values: dict[str, Any]) -> dict[str, Any]:
                     f"{path}: {key} could be {there.resolve()} or {Path(text).resolve()}. "
                     "Give the whole path."
                 )
-            values = yaml_files.merge(values, _nest(key, str(there)))
+            values = yaml_files.merge(values, yaml_files.nest(key, str(there)))
     return values
 
 

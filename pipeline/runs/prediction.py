@@ -70,33 +70,35 @@ def _files(given: Sequence[Path], suffixes: Sequence[str], out: Path) -> dict[Pa
 
 
 def _partners(
-    names: Sequence[Path], given: Path | None, suffixes: Sequence[str], out: Path
+    inputs: dict[Path, Path], given: Path | None, suffixes: Sequence[str], out: Path
 ) -> list[Path | None]:
     if given is None:
-        return [None] * len(names)
-    if given.is_file() and len(names) == 1:
-        return [given]
+        return [None] * len(inputs)
     files = {normal(str(name)): path for name, path in _files([given], suffixes, out).items()}
-    # Cityscapes, for one, names the side in each file.
-    keys = [normal(str(name)) for name in names]
-    paired = [files.get(key) or files.get(key.replace("left", "right")) for key in keys]
-    if missing := [name for name, path in zip(names, paired, strict=True) if path is None]:
+
+    def partner(name: Path) -> Path | None:
+        # Cityscapes, for one, names the side in each file.
+        keys = normal(str(name)), normal(str(name)).replace("left", "right")
+        found = [given] if given.is_file() and len(inputs) == 1 else map(files.get, keys)
+        return next((path for path in found if path and not path.samefile(inputs[name])), None)
+
+    paired = {name: partner(name) for name in inputs}
+    if missing := [name for name, path in paired.items() if path is None]:
         raise InputError(
-            f"{given} has a file for {len(names) - len(missing)} of {len(names)} inputs, and none "
-            f"for {first_few(missing)}."
+            f"{given} has a file for {len(inputs) - len(missing)} of {len(inputs)} inputs, and "
+            f"none for {first_few(missing)}."
         )
-    return paired
+    return list(paired.values())
 
 
 def plan(inputs: Sequence[Path], right: Path | None, depth: Path | None, out: Path) -> list[Item]:
     """Pair the inputs, and refuse at once if a result would replace another kind of file."""
     found = _files(inputs, INPUT_SUFFIXES, out)
-    names = list(found)
     rights, depths = (
-        _partners(names, right, INPUT_SUFFIXES, out),
-        _partners(names, depth, DEPTH_SUFFIXES, out),
+        _partners(found, right, INPUT_SUFFIXES, out),
+        _partners(found, depth, DEPTH_SUFFIXES, out),
     )
-    items = [Item(*fields) for fields in zip(names, found.values(), rights, depths, strict=True)]
+    items = [Item(*fields) for fields in zip(found, found.values(), rights, depths, strict=True)]
     sources = {path.resolve() for item in items for path in item[1:] if path}
     videos = {item.name for item in items if item.is_video}
     for item in items:

@@ -17,7 +17,7 @@ from pipeline.runs.assessment import assess
 from pipeline.runs.crops import Sampler
 from pipeline.runs.domains import Domains, describe
 from pipeline.runs.folder import Run
-from pipeline.runs.loop import memory_advice, run_phase
+from pipeline.runs.loop import run_phase
 from pipeline.runs.manifest import TrainingManifest
 from pipeline.runs.report import write_report
 
@@ -25,7 +25,7 @@ from pipeline.runs.report import write_report
 def train(name: str, manifest: TrainingManifest, out: Path, runtime: Runtime) -> Run:
     """Carry out a run, or whatever of it is left."""
     run, first = Run(out.expanduser()), ranks.rank() == 0
-    with ExitStack() as stack, memory_advice():
+    with ExitStack() as stack:
         if first:
             stack.enter_context(claim(run.path, "run", run.record.name))
         domains = Domains(manifest)

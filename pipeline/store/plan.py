@@ -148,18 +148,23 @@ def read_record(store: Path) -> dict[str, Any]:
 def check_same_data(
     store: Path, old: dict[str, Any], new: dict[str, Any], excluded: Sequence[str]
 ) -> None:
-    """Refuse to replace a store unless at least half of its images are still there."""
+    """Name the frames that have gone, and refuse to replace a store or split that mostly has."""
     left_out = set(excluded)
     now = {image for images in new["images"].values() for image in images.values()}
-    before = [
-        image
-        for images in old.get("images", {}).values()
-        for id, image in images.items()
-        if id not in left_out
-    ]
-    kept = sum(image in now for image in before)
-    if 2 * kept < len(before):
-        raise InputError(
-            f"{store} holds other data: only {kept} of its {len(before)} images are in this data "
-            "set. Choose another --out, or delete the store."
-        )
+    before = {
+        split: {id: image for id, image in images.items() if id not in left_out}
+        for split, images in old.get("images", {}).items()
+    }
+    lost = {
+        split: [id for id in images if images[id] not in now] for split, images in before.items()
+    }
+    mostly = 2 * sum(map(len, lost.values())) > sum(map(len, before.values()))
+    for split, ids in lost.items():
+        if (mostly and ids) or len(ids) > max(2, len(before[split]) / 2):
+            raise InputError(
+                f"{store} holds other data: {len(ids)} of its {len(before[split])} {split} images "
+                f"are not in this data set ({first_few(ids)}). "
+                "Restore them, or choose another --out."
+            )
+        if gone := [id for id in ids if id not in new["images"][split]]:
+            log.warning(f"{split}: {len(gone)} stored frames have gone: {first_few(gone)}.")

@@ -72,6 +72,7 @@ def prepare(request: Request) -> Path:
     with claim(store, "store", layout.PLAN, layout.MANIFEST), ExitStack() as stack:
         old = read_record(store)
         _check_same_settings(store, old, size, estimator)
+        _check_no_silent_swap(store, old.get("depth"), request, estimator, weights or kind.weights)
         frames = store.resolve() / ".frames"
         stack.callback(shutil.rmtree, frames, ignore_errors=True)
         # Splits that are already stored stay, so that naming one never drops another.
@@ -131,6 +132,26 @@ def _check_same_settings(
         )
     if old.get("depth") and estimator == "none":
         raise InputError(f"{store} has depth, which 'none' would discard. Choose another --out.")
+
+
+def _check_no_silent_swap(
+    store: Path, old: dict[str, Any] | None, request: Request, estimator: str, weights: str | None
+) -> None:
+    """A forgotten option must not replace hours of depth with the default's."""
+    if not old or request.weights:
+        return
+    if old["estimator"] != estimator:
+        swapped = not request.estimator
+    else:
+        swapped = bool(weights) and old["weights"] not in (
+            weights,
+            Path(weights or "").resolve().name,
+        )
+    if swapped:
+        raise InputError(
+            f"{store} has depth from {DepthRecipe.parse(old, store)}, which is not the default. "
+            "Give --estimator and --weights: the same to keep that depth, or others to redo it."
+        )
 
 
 def _keep_inference_size(recipe: DepthRecipe, old: dict[str, Any]) -> DepthRecipe:

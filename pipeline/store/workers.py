@@ -86,6 +86,8 @@ def start(count: int, scheduler: str | None) -> Iterator[Workers]:
             if not client.nthreads():
                 log.info(f"Waiting for a worker to join {scheduler}.")
                 client.wait_for_workers(1)
+            if max(client.nthreads().values()) > 1:
+                log.warning("Start dask workers with --nthreads 1: each task uses all their cores.")
         else:
             cores = str(max(1, CPU_COUNT // count))
             limits = (
