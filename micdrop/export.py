@@ -18,7 +18,7 @@ from micdrop.files import atomic
 from micdrop.model import Model
 from micdrop.networks.layers import resize, to_map
 
-LEAST_AGREEMENT = 0.99  # of the pixels; the rest are near-ties that rounding in a resize can tip
+LEAST_AGREEMENT = 0.995  # of the pixels, between ONNX Runtime and the same graph in PyTorch
 
 
 def _fit(shape: Any, box: Size | None) -> list[Any]:
@@ -121,15 +121,19 @@ def _join(first: Any, second: Any) -> Any:
 
 
 def _scene(size: Size, channels: int) -> np.ndarray:
-    """Smooth, varied values in [0, 1], standing in for a photograph or its depth."""
-    coarse = np.random.default_rng(channels).random((6, 9, channels), np.float32)
-    return cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC).clip(0, 1)
+    """Detail at several scales, in [0, 1], standing in for a photograph or its depth."""
+    rng = np.random.default_rng(channels)
+    layers = [
+        share * cv2.resize(rng.random((cells, cells, channels), np.float32), size)
+        for cells, share in ((7, 0.6), (30, 0.2), (150, 0.2))
+    ]
+    return np.sum(layers, axis=0)
 
 
 def export(
     model: Model, path: Path, depth_input: bool = False, size: Size | None = None
 ) -> dict[Size, float]:
-    """Write the file, and return the share of pixels on which it agrees with PyTorch, by size.
+    """Write the file, and return the share of pixels on which it agrees with `predict`, by size.
 
     It takes `image`, (1, H, W, 3) uint8 RGB, and gives `mask`, (1, H, W) uint8. Unless a monocular
     estimator is built in, a depth model also takes `depth`: (1, h, w) float32 inverse depth with no
@@ -152,12 +156,12 @@ def export(
     inputs = {
         name: torch.from_numpy(array) for name, array in example(size or Size(421, 275)).items()
     }
-    before = _Inputs(model, estimator.network if estimator else None)
+    before, finish = _Inputs(model, estimator.network if estimator else None), _Mask(model)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         after = {"x": before(**inputs).contiguous(), "image": inputs["image"]}
         whole = _join(
-            _graph(before, inputs, "x", not size), _graph(_Mask(model), after, "mask", not size)
+            _graph(before, inputs, "x", not size), _graph(finish, after, "mask", not size)
         )
     whole.metadata_props.add(key="classes", value=json.dumps(model.classes))
     whole.metadata_props.add(
@@ -170,12 +174,17 @@ def export(
         session = runtime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
         for tried in [size] if size else [Size(320, 192), Size(203, 257)]:
             arrays = example(tried)
-            depth = arrays["depth"][0] if "depth" in arrays else None
-            expected = model.predict(arrays["image"][0], depth=depth, depth_encoding="stored")
-            agreement[tried] = float((session.run(None, arrays)[0][0] == expected).mean())
-            if agreement[tried] < LEAST_AGREEMENT:
+            mask = session.run(None, arrays)[0]
+            with torch.no_grad():
+                tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+                same = (mask == finish(before(**tensors), tensors["image"]).numpy()).mean()
+            if same < LEAST_AGREEMENT:
                 raise InputError(
-                    f"ONNX Runtime agrees with PyTorch on only {agreement[tried]:.1%} of the "
-                    f"pixels at {tried}, so nothing was written. Try one fixed --size."
+                    f"ONNX Runtime agrees with PyTorch on only {same:.1%} of the pixels at "
+                    f"{tried}, so nothing was written. Try one fixed --size."
                 )
+            # `predict` resizes with OpenCV, whose fixed-point rounding tips some near-ties.
+            depth = arrays["depth"][0] if "depth" in arrays else None
+            predicted = model.predict(arrays["image"][0], depth=depth, depth_encoding="stored")
+            agreement[tried] = float((mask[0] == predicted).mean())
     return agreement

@@ -80,16 +80,16 @@ def _member(names: Iterable[str], pattern: str, archive: Path) -> str:
 def _unpack(path: Path, member: str) -> Path | io.BytesIO:
     if path.is_dir():
         return Path(_member(map(str, path.rglob("*")), member, path))
+    if tarfile.is_tarfile(path):  # first, since a tar that ends in a torch file passes for a zip
+        with tarfile.open(path) as tarred:
+            file = tarred.extractfile(_member(tarred.getnames(), member, path))
+            return io.BytesIO(file.read() if file else b"")
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as zipped:
             # torch's own files are zip archives too.
             if any(name.endswith("/data.pkl") for name in zipped.namelist()):
                 return path
             return io.BytesIO(zipped.read(_member(zipped.namelist(), member, path)))
-    if tarfile.is_tarfile(path):
-        with tarfile.open(path) as tarred:
-            file = tarred.extractfile(_member(tarred.getnames(), member, path))
-            return io.BytesIO(file.read() if file else b"")
     return path
 
 

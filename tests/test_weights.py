@@ -38,7 +38,8 @@ def as_published(run):
     return weights.rename(weights.read(run / "baseline.safetensors"), rules)
 
 
-def test_a_checkpoint_is_taken_as_it_downloads_and_scored_first(store, run):
+@pytest.mark.parametrize("packing", ["w:gz", "w"])  # some browsers undo the gzip
+def test_a_checkpoint_is_taken_as_it_downloads_and_scored_first(store, run, packing):
     tensors = as_published(run)
     tensors |= {f"ema_{name}": torch.zeros_like(tensor) for name, tensor in tensors.items()}
     state = {
@@ -47,7 +48,7 @@ def test_a_checkpoint_is_taken_as_it_downloads_and_scored_first(store, run):
         "optimizer": {},
     }
     torch.save(state, "latest.pth")
-    with tarfile.open("run.tar.gz", "w:gz") as archive:
+    with tarfile.open("run.tar.gz", packing) as archive:
         archive.add("latest.pth", "211108_gta2cs/latest.pth")
     expected = score(run / "baseline.safetensors")
     assert score("run.tar.gz", "--manifest", "tiny", "--store", store) == expected
