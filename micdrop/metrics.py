@@ -1,36 +1,46 @@
 """IoU and Boundary IoU (Cheng et al., CVPR 2021), pooled over a set of images."""
 
-import cv2
 import numpy as np
-
-from micdrop.config import IGNORE
 
 BOUNDARY_RATIO = 0.005  # of the diagonal, as in the paper
 
 
 def boundary(label: np.ndarray, ratio: float = BOUNDARY_RATIO) -> np.ndarray:
-    """Non-zero where a pixel of a uint8 map lies in its own class's boundary band.
+    """(H, W) bool: where a pixel of a uint8 map lies in its own class's boundary band.
 
-    A pixel survives the erosion of its class when its whole window has one value. So one
-    minimum and one maximum filter give the bands of all classes.
+    A pixel survives the erosion of its class when its whole window has one value, which is when
+    every 2x2 cell in the window has. So one dilation gives the bands of all classes.
     """
     width = max(1, round(ratio * float(np.hypot(*label.shape))))
-    window = np.ones((2 * width + 1, 2 * width + 1), np.uint8)
-    band = cv2.morphologyEx(label, cv2.MORPH_GRADIENT, window)
-    # Outside the image is background.
-    band[:width] = band[-width:] = band[:, :width] = band[:, -width:] = 1
+    pixels, row, side = label.ravel(), label.shape[1], 2 * width
+    band = np.ones(label.shape, bool)  # outside the image is background, so its rim is in the band
+    if min(label.shape) > side:
+        # On the flat map each filter is a few shifted ORs. What wraps around lands in the rim.
+        across = pixels[1:] != pixels[:-1]
+        mixed = (pixels[row:-1] != pixels[: -row - 1]) | across[:-row] | across[row:]
+        for step in (1, row):
+            covered = 1
+            while covered < side:
+                shift = min(covered, side - covered)
+                mixed = mixed[: -shift * step] | mixed[shift * step :]
+                covered += shift
+        band.ravel()[width * (row + 1) :][: len(mixed)] = mixed
+        band[:, :width] = band[:, -width:] = True
     return band
 
 
-def confusion(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-    """(256, 256) pixel counts of two uint8 maps, by true and predicted id."""
-    # Masks are long runs of one value: count the runs, not the pixels.
-    truth, prediction = truth.ravel(), prediction.ravel()
-    changes = (truth[1:] != truth[:-1]) | (prediction[1:] != prediction[:-1])
-    starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
-    pairs = truth[starts].astype(np.intp) * 256 + prediction[starts]
-    counts = np.bincount(pairs, np.diff(starts, append=len(truth)), minlength=256 * 256)
-    return counts.astype(np.int64).reshape(256, 256)
+def runs(*maps: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each map's value in, and the length of, every run of pixels in which none of them changes.
+
+    Masks have far fewer runs than pixels, so counting by runs is quick.
+    """
+    flat = [array.ravel() for array in maps]
+    changes = np.zeros(flat[0].size, bool)
+    changes[0] = True
+    for values in flat:
+        changes[1:] |= values[1:] != values[:-1]
+    starts = np.flatnonzero(changes)
+    return [values[starts] for values in flat], np.diff(starts, append=len(changes))
 
 
 def overlaps(
@@ -40,17 +50,18 @@ def overlaps(
 
     Both maps are (H, W) uint8 train ids. Pixels whose truth is ignored count nowhere.
     """
-    inside = np.uint8(IGNORE - 1)  # no class has this id
-
-    def band(label: np.ndarray) -> np.ndarray:
-        return cv2.copyTo(label, boundary(label, ratio), np.full_like(label, inside))
-
-    true_band = cv2.copyTo(truth, (truth == IGNORE).view(np.uint8), band(truth))
+    bands = boundary(truth, ratio), boundary(prediction, ratio)
+    (true, guess, in_truth, in_guess), lengths = runs(truth, prediction, *bands)
+    # Pixels by true class, predicted class (ignored being last), and the bands that they are in.
+    shape = (classes + 1, classes + 1, 2, 2)
+    cells = np.minimum(true, classes).astype(np.int32) * shape[1] + np.minimum(guess, classes)
+    table = np.bincount((2 * cells + in_truth) * 2 + in_guess, lengths, np.prod(shape))
+    table = table.reshape(shape)[:classes].astype(np.int64)
     counts = []
-    for matrix in (confusion(truth, prediction), confusion(true_band, band(prediction))):
-        matrix = matrix[:IGNORE]
-        shared = matrix.diagonal()[:classes]
-        counts.append([shared, matrix.sum(0)[:classes] + matrix.sum(1)[:classes] - shared])
+    for band in (slice(0, 2), slice(1, 2)):  # in a band or not; in it
+        shared = table[:, :, band, band].sum((2, 3)).diagonal()
+        in_either = table[:, :, band].sum((1, 2, 3)) + table[:, :classes, :, band].sum((0, 2, 3))
+        counts.append([shared, in_either - shared])
     return np.array(counts)
 
 

@@ -250,7 +250,7 @@ def test_boundary_iou(ratio):
         per_class = metrics.iou(counts.sum(0))[index]
         np.testing.assert_allclose(per_class, stored[f"{metric}_per_class"], rtol=0, atol=1e-12)
     truth = stored["truth_odd"]
-    band = (metrics.boundary(truth, ratio) > 0) & (truth != 255)
+    band = metrics.boundary(truth, ratio) & (truth != 255)
     np.testing.assert_array_equal(band, stored[f"band_{ratio}_truth_odd"])
 
 
