@@ -1,46 +1,84 @@
-"""IoU and Boundary IoU (Cheng et al., CVPR 2021), pooled over a set of images."""
+"""IoU and Boundary IoU (Cheng et al., CVPR 2021), pooled over a set of images.
+
+Two things make it quick. Yes-or-no maps are *bit maps*: flat, 64 pixels to a word, so that a filter
+is a few shifts. And masks have far fewer runs of equal pixels than pixels, so runs are counted.
+"""
+
+from functools import lru_cache
 
 import numpy as np
 
 BOUNDARY_RATIO = 0.005  # of the diagonal, as in the paper
 
 
+def _pack(flags: np.ndarray, pixels: int) -> np.ndarray:
+    words = np.zeros(pixels // 64 + 1, "<u8")
+    packed = np.packbits(flags, bitorder="little")
+    words.view(np.uint8)[: len(packed)] = packed
+    return words
+
+
+def _unpack(words: np.ndarray, pixels: int) -> np.ndarray:
+    return np.unpackbits(words.view(np.uint8), count=pixels, bitorder="little").view(bool)
+
+
+def _ahead(words: np.ndarray, distance: int) -> np.ndarray:
+    """Give each pixel the bit of the pixel `distance` further on, wrapping around."""
+    whole, bits = divmod(distance, 64)
+    whole %= len(words)
+    words = np.concatenate([words[whole:], words[: whole + 1]])
+    return words[:-1] >> bits | words[1:] << (64 - bits) if bits else words[:-1]
+
+
+def _differs(label: np.ndarray, distance: int) -> np.ndarray:
+    pixels = label.ravel()
+    return _pack(pixels[distance:] != pixels[:-distance], label.size)
+
+
+@lru_cache(maxsize=8)
+def _rim(shape: tuple[int, ...], width: int) -> np.ndarray:
+    rim = np.ones(shape, bool)
+    rim[width:-width, width:-width] = False
+    return _pack(rim, rim.size)
+
+
+def _band(label: np.ndarray, across: np.ndarray, ratio: float) -> np.ndarray:
+    """A pixel survives its class's erosion when every 2x2 cell of its window has one value.
+
+    So one dilation of the mixed cells gives the bands of all classes. `across` is `_differs` by 1.
+    """
+    width, row = max(1, round(ratio * float(np.hypot(*label.shape)))), label.shape[1]
+    mixed = across | _ahead(across, row) | _differs(label, row)
+    for step in (1, row):
+        covered = 1
+        while covered < 2 * width:
+            shift = min(covered, 2 * width - covered)
+            mixed |= _ahead(mixed, shift * step)
+            covered += shift
+    # Outside the image is background, so the rim is in the band. It also hides what wrapped around.
+    return _ahead(mixed, -width * (row + 1)) | _rim(label.shape, width)
+
+
 def boundary(label: np.ndarray, ratio: float = BOUNDARY_RATIO) -> np.ndarray:
-    """(H, W) bool: where a pixel of a uint8 map lies in its own class's boundary band.
-
-    A pixel survives the erosion of its class when its whole window has one value, which is when
-    every 2x2 cell in the window has. So one dilation gives the bands of all classes.
-    """
-    width = max(1, round(ratio * float(np.hypot(*label.shape))))
-    pixels, row, side = label.ravel(), label.shape[1], 2 * width
-    band = np.ones(label.shape, bool)  # outside the image is background, so its rim is in the band
-    if min(label.shape) > side:
-        # On the flat map each filter is a few shifted ORs. What wraps around lands in the rim.
-        across = pixels[1:] != pixels[:-1]
-        mixed = (pixels[row:-1] != pixels[: -row - 1]) | across[:-row] | across[row:]
-        for step in (1, row):
-            covered = 1
-            while covered < side:
-                shift = min(covered, side - covered)
-                mixed = mixed[: -shift * step] | mixed[shift * step :]
-                covered += shift
-        band.ravel()[width * (row + 1) :][: len(mixed)] = mixed
-        band[:, :width] = band[:, -width:] = True
-    return band
+    """(H, W) bool: where a pixel lies in its own class's boundary band."""
+    return _unpack(_band(label, _differs(label, 1), ratio), label.size).reshape(label.shape)
 
 
-def runs(*maps: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each map's value in, and the length of, every run of pixels in which none of them changes.
+def _runs(changes: np.ndarray, pixels: int) -> tuple[np.ndarray, np.ndarray]:
+    """The last pixel and the length of each run, from the bit map of where the next one differs."""
+    last = _unpack(changes, pixels)
+    last[-1] = True
+    ends = np.flatnonzero(last)
+    return ends, np.diff(ends, prepend=-1)
 
-    Masks have far fewer runs than pixels, so counting by runs is quick.
-    """
-    flat = [array.ravel() for array in maps]
-    changes = np.zeros(flat[0].size, bool)
-    changes[0] = True
-    for values in flat:
-        changes[1:] |= values[1:] != values[:-1]
-    starts = np.flatnonzero(changes)
-    return [values[starts] for values in flat], np.diff(starts, append=len(changes))
+
+def value_counts(label: np.ndarray) -> dict[int, int]:
+    """How many pixels each value of a map has."""
+    ends, lengths = _runs(_differs(label, 1), label.size)
+    values, inverse = np.unique(label.ravel()[ends], return_inverse=True)
+    return dict(
+        zip(values.tolist(), np.bincount(inverse, lengths).astype(int).tolist(), strict=True)
+    )
 
 
 def overlaps(
@@ -50,8 +88,14 @@ def overlaps(
 
     Both maps are (H, W) uint8 train ids. Pixels whose truth is ignored count nowhere.
     """
-    bands = boundary(truth, ratio), boundary(prediction, ratio)
-    (true, guess, in_truth, in_guess), lengths = runs(truth, prediction, *bands)
+    across = [_differs(label, 1) for label in (truth, prediction)]
+    bands = [_band(truth, across[0], ratio), _band(prediction, across[1], ratio)]
+    edges = [band ^ _ahead(band, 1) for band in bands]
+    ends, lengths = _runs(across[0] | across[1] | edges[0] | edges[1], truth.size)
+    true, guess = truth.ravel()[ends], prediction.ravel()[ends]
+    byte, bit = ends >> 3, ends.astype(np.uint8) & 7
+    in_truth, in_guess = (band.view(np.uint8)[byte] >> bit & 1 for band in bands)
+
     # Pixels by true class, predicted class (ignored being last), and the bands that they are in.
     shape = (classes + 1, classes + 1, 2, 2)
     cells = np.minimum(true, classes).astype(np.int32) * shape[1] + np.minimum(guess, classes)

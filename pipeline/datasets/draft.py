@@ -14,7 +14,7 @@ from micdrop.depth.encodings import ENCODINGS
 from micdrop.errors import InputError
 from micdrop.files import write_text
 from micdrop.images import VIDEO_SUFFIXES, read_values
-from micdrop.metrics import runs
+from micdrop.metrics import value_counts
 from pipeline.datasets.families import Family, find_families
 from pipeline.datasets.labels import CHANNELS, pack, unpack
 from pipeline.prefetch import ahead
@@ -117,14 +117,7 @@ def _count(path: Path) -> tuple[Counter[int], bool, bool]:
     values = read_values(path)
     deep = values.ndim == 3 and values.dtype != np.uint8
     values = values[..., 0] if deep else pack(values) if values.ndim == 3 else values
-    (starts,), lengths = runs(values)
-    unique, inverse = np.unique(starts, return_inverse=True)
-    counts = np.bincount(inverse, lengths)
-    return (
-        Counter(dict(zip(unique.tolist(), counts.tolist(), strict=True))),
-        values.dtype == np.int32,
-        deep,
-    )
+    return Counter(value_counts(values)), values.dtype == np.int32, deep
 
 
 def _classes(labels: Sequence[Path]) -> list[str]:

@@ -21,7 +21,7 @@ from micdrop.depth.recipe import DepthMaker, DepthRecipe, depth_range
 from micdrop.errors import InputError
 from micdrop.files import sha256, sync, write_text
 from micdrop.images import read_image, resize
-from micdrop.metrics import runs
+from micdrop.metrics import value_counts
 from pipeline.datasets.labels import LabelTable
 from pipeline.prefetch import ahead
 from pipeline.store import layout
@@ -121,8 +121,8 @@ def write_shard(job: Job) -> Outcome:
 def _summary(job: Job, pixels: np.ndarray) -> Any:
     """What a crop cannot tell about its frame: class counts, or the range of depth."""
     if job.shard.array.name == "label":
-        (ids,), lengths = runs(pixels)
-        return np.bincount(ids, lengths, 256)[: len(job.table.classes)].astype(int).tolist()
+        counts = value_counts(pixels)
+        return [counts.get(index, 0) for index in range(len(job.table.classes))]
     return depth_range(pixels) if job.shard.array.name == "depth" else None
 
 
