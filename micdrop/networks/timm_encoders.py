@@ -21,10 +21,11 @@ class TimmEncoder(Encoder):
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__()
         try:
-            self.trunk: Any = timm.create_model(name, **options)
+            trunk: Any = timm.create_model(name, **options)
         except (RuntimeError, TypeError) as error:
             raise InputError(f"timm cannot build '{name}' as an encoder: {error}") from error
-        self.card: Any = self.trunk.pretrained_cfg
+        self.trunk: Any = trunk
+        self.card: dict[str, Any] = trunk.pretrained_cfg
         self.licence = self.card.get("license") or "see the model's card"
 
     def pretrained(self) -> nn.Module:

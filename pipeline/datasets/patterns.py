@@ -66,9 +66,9 @@ class Pattern:
     def __str__(self) -> str:
         return self.text
 
-    def find(self) -> dict[str, Path]:
-        """The matching files by id."""
-        found: dict[str, Path] = {}
+    def find(self) -> dict[str, str]:
+        """The paths of the matching files by id: text, which a million frames can afford."""
+        found: dict[str, str] = {}
         for relative in walk(self.folder):
             if match := self.expression.fullmatch(normal(relative)):
                 name = "/".join(match[name] for name in self.names) or match[1]
@@ -77,7 +77,7 @@ class Pattern:
                         f"{found[name]} and {self.folder / relative} both have the id '{name}' "
                         f"under the pattern {self}. Remove one, or make the pattern stricter."
                     )
-                found[name] = self.folder / relative
+                found[name] = f"{self.folder}/{relative}"
         return found
 
     def mask_name(self, image: Path) -> Path:

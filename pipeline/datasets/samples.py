@@ -16,10 +16,23 @@ from pipeline.progress import bar, log
 
 class Sample(NamedTuple):
     id: str
-    image: Path
-    label: Path | None = None
-    right: Path | None = None
-    depth: Path | None = None
+    files: tuple[str, ...]  # image, label, right view and depth; "" where there is none
+
+    @property
+    def image(self) -> Path:
+        return Path(self.files[0])
+
+    @property
+    def label(self) -> Path | None:
+        return Path(self.files[1]) if self.files[1] else None
+
+    @property
+    def right(self) -> Path | None:
+        return Path(self.files[2]) if self.files[2] else None
+
+    @property
+    def depth(self) -> Path | None:
+        return Path(self.files[3]) if self.files[3] else None
 
 
 def image_pattern(dataset: Dataset, split: Split) -> Pattern:
@@ -69,18 +82,18 @@ def _split(
 ) -> list[Sample]:
     """Takes the excluded ids that it meets out of `unused`."""
     images = _select(image_pattern(dataset, split).find(), split, dataset.root)
-    videos = {id: path for id, path in images.items() if path.suffix.lower() in VIDEO_SUFFIXES}
+    videos = {id: path for id, path in images.items() if path.lower().endswith(VIDEO_SUFFIXES)}
     stills = sorted(images.keys() - videos.keys())[:: split.every]
     images = {id: images[id] for id in stills}
     for id, path in videos.items():
         if frames is None:
             raise InputError(f"{path} is a video, which has no labels to score.")
         if id not in dataset.file.exclude:
-            images |= _unpack(path, id, split.every, frames / name)
+            images |= _unpack(Path(path), id, split.every, frames / name)
     unused -= images.keys() | videos.keys()
     ids = sorted(images.keys() - set(map(normal, dataset.file.exclude)))
 
-    paired: list[dict[str, Path]] = []
+    paired: list[dict[str, str]] = []
     for kind, suffixes in (
         ("labels", IMAGE_SUFFIXES),
         ("right", IMAGE_SUFFIXES),
@@ -101,10 +114,10 @@ def _split(
                 f"{report if text else lack} Add the {kind} files, or choose an --estimator that "
                 f"does not read them. {dataset.file.download or ''}"
             )
-    return [Sample(id, images[id], *(files.get(id) for files in paired)) for id in ids]
+    return [Sample(id, tuple(files.get(id, "") for files in (images, *paired))) for id in ids]
 
 
-def _select(images: dict[str, Path], split: Split, root: Path) -> dict[str, Path]:
+def _select(images: dict[str, str], split: Split, root: Path) -> dict[str, str]:
     if split.list and images:
         images = _listed(images, root / Path(split.list).expanduser())
 
@@ -118,7 +131,7 @@ def _select(images: dict[str, Path], split: Split, root: Path) -> dict[str, Path
     }
 
 
-def _listed(images: dict[str, Path], listing: Path) -> dict[str, Path]:
+def _listed(images: dict[str, str], listing: Path) -> dict[str, str]:
     """The images that a text file names, each by its id or by the end of its path."""
     try:
         lines = listing.read_text("utf-8-sig").splitlines()
@@ -126,14 +139,14 @@ def _listed(images: dict[str, Path], listing: Path) -> dict[str, Path]:
         raise InputError(f"The list {listing} cannot be read as UTF-8 text: {error}") from None
     by_name: dict[str, list[str]] = {}
     for id, path in images.items():
-        by_name.setdefault(normal(path.name), []).append(id)
+        by_name.setdefault(normal(Path(path).name), []).append(id)
     chosen = {}
     for line in (normal(line.strip().replace("\\", "/")) for line in lines):
         if not line or line.startswith("#"):
             continue
         entry = PurePosixPath(line)
         ending = f"/{entry}".replace("//", "/")
-        ids = [id for id in by_name.get(entry.name, []) if normal(str(images[id])).endswith(ending)]
+        ids = [id for id in by_name.get(entry.name, []) if normal(images[id]).endswith(ending)]
         ids = [line] if line in images else ids
         if len(ids) != 1:
             raise InputError(f"{listing} names '{line}', which matches {len(ids)} images, not one.")
@@ -141,9 +154,9 @@ def _listed(images: dict[str, Path], listing: Path) -> dict[str, Path]:
     return chosen
 
 
-def _unpack(video: Path, id: str, every: int, folder: Path) -> Iterator[tuple[str, Path]]:
+def _unpack(video: Path, id: str, every: int, folder: Path) -> Iterator[tuple[str, str]]:
     """Save frames as files, since seeking in a video is neither quick nor exact."""
     frames = bar(enumerate(read_video(video)), desc=video.name, unit="frame")
     for index, frame in itertools.islice(frames, 0, None, every):
         write_png(path := folder / id / f"{index:06d}.png", frame)
-        yield f"{id}/{index:06d}", path
+        yield f"{id}/{index:06d}", str(path)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,32 +36,36 @@ def size_of(path: Path) -> Size:
         return UNREADABLE
 
 
-def _hash(path: Path | None) -> str:
+def _hash(path: str) -> str:
     try:
-        return sha256(path)[:32] if path else ""
+        return sha256(Path(path))[:32] if path else ""
     except OSError:
         return "unreadable"
 
 
-def _scan_one(sample: Sample) -> Row:
+def _measure(sample: Sample) -> tuple[Size, Size, tuple[str, ...]]:
     native = size_of(sample.image)
-    label_size = size_of(sample.label) if sample.label else native
-    return Row(sample, native, label_size, tuple(map(_hash, sample[1:])))
+    return (
+        native,
+        size_of(sample.label) if sample.label else native,
+        tuple(map(_hash, sample.files)),
+    )
 
 
-def _scan(samples: Sequence[Sample]) -> list[Row]:
+def _scan(job: tuple[int, Sequence[Sample]]) -> tuple[int, list[Any]]:
     with ThreadPoolExecutor(threads()) as pool:
-        return list(pool.map(_scan_one, samples))
+        return job[0], list(pool.map(_measure, job[1]))
 
 
 def scan(name: str, samples: Sequence[Sample], workers: Workers) -> list[Row]:
     """Read every file's header and hash. Contents, not dates, decide what must be redone."""
-    rows = []
-    groups = (samples[first : first + 128] for first in range(0, len(samples), 128))
+    rows, shared = [], cache(lambda size: size)  # most frames have one size: keep it once
+    jobs = ((first, samples[first : first + 128]) for first in range(0, len(samples), 128))
     with bar(total=len(samples), desc=f"{name}: scanning", unit="frame", leave=False) as progress:
-        for scanned in workers.map(_scan, groups):
-            rows += scanned
-            progress.update(len(scanned))
+        for first, measured in workers.map(_scan, jobs):
+            for index, (native, label_size, hashes) in enumerate(measured, start=first):
+                rows.append(Row(samples[index], shared(native), shared(label_size), hashes))
+            progress.update(len(measured))
     return sorted(rows, key=lambda row: row.sample.id)
 
 
@@ -78,7 +83,8 @@ class Plan:
 
     def sizes(self, split: str, array: str) -> list[Size]:
         rows = self.splits[split]
-        return [row.label_size if array == "label" else row.native.fit(self.size) for row in rows]
+        fit = cache(lambda native: native.fit(self.size))
+        return [row.label_size if array == "label" else fit(row.native) for row in rows]
 
     def keys(self, split: str, array: str) -> Iterator[str]:
         """Two rows with one key hold the same pixels."""
