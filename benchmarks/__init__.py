@@ -1,1 +1,1 @@
-"""Measurements: `python -m benchmarks`, and the long checks `kills` and `scale`."""
+"""Measurements: `python -m benchmarks`, and its modules `commands`, `kills` and `scale`."""
