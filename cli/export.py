@@ -30,7 +30,7 @@ def main(model: Path, to: Path, depth_input: bool, size: str | None) -> None:
     from micdrop.export import export
 
     loaded = micdrop.load(model, "cpu", "float32")
-    click.echo("Exporting, which takes a minute or so.", err=True)
+    click.echo("Exporting, which can take minutes.", err=True)
     for tried, share in export(loaded, to, depth_input, Size.parse(size) if size else None).items():
         click.echo(f"At {tried}, {share:.2%} of the pixels agree with PyTorch.", err=True)
     click.echo(to)

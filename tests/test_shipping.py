@@ -76,7 +76,7 @@ def test_estimated_depth_travels_with_the_model(estimator):
             read_image(Path(left, "0000/000.png")),
         )
         (mask,) = session.run(None, {"image": image[None]})
-        assert (mask[0] == read_values(Path("masks/0000/000.png"))).mean() > 0.995
+        assert (mask[0] == micdrop.load("run", "cpu", "float32").predict(image)).mean() > 0.995
 
 
 def test_the_python_api(run):
