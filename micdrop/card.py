@@ -6,7 +6,7 @@ from pathlib import Path
 from micdrop import weights
 from micdrop.config import Class, Config, Size, SizeField
 from micdrop.depth.recipe import DepthRecipe
-from micdrop.errors import InputError
+from micdrop.errors import InputError, refuse_newer
 from micdrop.networks.architecture import Architecture
 
 FORMAT = 1
@@ -55,14 +55,13 @@ def read_card(path: Path) -> Card:
         raise InputError(f"There is no model file {path}. Has its training finished?")
     try:
         values = json.loads((weights.metadata(path) or {})["micdrop"])
-        newer = values["format"] > FORMAT
+        found = int(values["format"])
     except (KeyError, TypeError, ValueError, RecursionError):
         raise InputError(
             f"{path} is damaged or not a MICDrop model file. "
             "A published checkpoint is scored with micdrop-eval CHECKPOINT --manifest NAME."
         ) from None
-    if newer:
-        raise InputError(f"{path} was written by a newer MICDrop. Upgrade to open it.")
+    refuse_newer(found, FORMAT, path)
     return Card.parse(values, path)
 
 

@@ -33,6 +33,12 @@ def look_up(table: Mapping[str, T], name: str, kind: str) -> T:
     return table[name]
 
 
+def refuse_newer(found: int, known: int, origin: object) -> None:
+    """Stop at a file whose format version is from a later release."""
+    if found > known:
+        raise InputError(f"{origin} was written by a newer MICDrop. Upgrade to open it.")
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

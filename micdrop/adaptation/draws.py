@@ -37,6 +37,11 @@ def _tensor(values: object) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)
 
 
+def jitter_orders(rng: np.random.Generator, images: int) -> np.ndarray:
+    """(4 turns, images, 4) one-hot: which of the colour changes each turn makes."""
+    return np.stack([np.eye(4)[rng.permutation(4)] for _ in range(images)], axis=1)
+
+
 @dataclass(frozen=True)
 class Drawer:
     settings: SelfTraining
@@ -69,7 +74,7 @@ class Drawer:
     def _colour(self, rng: np.random.Generator, per_image: bool) -> Colour:
         """Each coin is tossed once for the batch. MIC's pass has one order and sigma too."""
         count = self.batch if per_image else 1
-        orders = np.stack([np.eye(4)[rng.permutation(4)] for _ in range(count)], axis=1)
+        orders = jitter_orders(rng, count)
         amounts = rng.uniform(-1, 1, (self.batch, 4)) * self.settings.jitter
         sigma = rng.uniform(*BLUR_SIGMAS, count) * np.ones(self.batch)
         jitters, blurs = rng.random(2) < (JITTER_CHANCE, BLUR_CHANCE * self.settings.blur)

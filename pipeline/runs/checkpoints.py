@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from micdrop import weights
-from micdrop.errors import InputError
+from micdrop.errors import InputError, refuse_newer
 from pipeline.progress import log
 
 FORMAT = 1
@@ -27,8 +27,7 @@ def load(path: Path) -> tuple[weights.Tensors, int]:
     if not path.exists():
         return {}, 0
     about = json.loads((weights.metadata(path) or {}).get("checkpoint", "{}"))
-    if about.get("format", 0) > FORMAT:
-        raise InputError(f"{path} was written by a newer MICDrop. Upgrade to resume it.")
+    refuse_newer(about.get("format", 0), FORMAT, path)
     state = weights.read(path) if about else {}
     if weights.fingerprint(state) != about.get("sha256"):
         raise InputError(f"{path} is damaged. Delete it to take that phase from its start.")

@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from micdrop.adaptation.draws import jitter_orders
 from micdrop.config import Size
 from micdrop.depth.monodepth2 import check_size
 from micdrop.errors import InputError
@@ -98,7 +99,7 @@ class Clips:
     def _batch(self, seed: int, batch: int, step: int) -> Clip:
         rng = np.random.default_rng([seed, step])
         views, intrinsics, baselines = zip(*(self._draw(rng) for _ in range(batch)), strict=True)
-        orders = np.stack([np.eye(4)[rng.permutation(4)] for _ in range(batch)], axis=1)
+        orders = jitter_orders(rng, batch)
         amounts = rng.uniform(-1, 1, (batch, 4)) * JITTER * (rng.random((batch, 1)) < 0.5)
         return Clip(
             {name: torch.from_numpy(np.stack([each[name] for each in views])) for name in views[0]},

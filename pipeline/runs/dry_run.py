@@ -28,11 +28,10 @@ class Cost(NamedTuple):
 def dry_run(manifest: TrainingManifest, runtime: Runtime) -> list[Cost]:
     domains = Domains(manifest)
     students.check_weights(manifest, domains.classes)
-    imported = "baseline" if manifest.baseline.checkpoint else None
     return [
         _try_phase(Sampler(manifest, domains, phase, ranks.rank()), runtime)
         for phase in manifest.phases
-        if phase != imported
+        if not manifest.imports(phase)
     ]
 
 

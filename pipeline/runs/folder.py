@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from micdrop.errors import InputError
+from micdrop.errors import InputError, refuse_newer
 from micdrop.files import write_text
 from pipeline import yaml_files
 from pipeline.runs.manifest import PATHS, TrainingManifest, flatten, load_manifest
@@ -42,8 +42,7 @@ class Run:
         if not self.exists():
             raise InputError(f"{self.path} is not a run. Choose another --out.")
         provenance = yaml_files.read(self.record)["provenance"]
-        if int(provenance["format"]) > FORMAT:
-            raise InputError(f"{self.path} was written by a newer MICDrop. Upgrade to open it.")
+        refuse_newer(int(provenance["format"]), FORMAT, self.path)
         return provenance
 
     def manifest(self) -> TrainingManifest:

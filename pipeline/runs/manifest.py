@@ -133,8 +133,11 @@ class TrainingManifest(Config):
     @property
     def phases(self) -> list[str]:
         """Those that give a model, in order."""
-        imported = "baseline" if self.baseline.checkpoint else None
-        return [name for name in PHASES if self.phase(name).steps or name == imported]
+        return [name for name in PHASES if self.phase(name).steps or self.imports(name)]
+
+    def imports(self, phase: str) -> bool:
+        """Whether this phase takes its model from a checkpoint, and does not train."""
+        return phase == "baseline" and bool(self.baseline.checkpoint)
 
     def phase(self, name: str) -> Phase:
         return getattr(self, name)

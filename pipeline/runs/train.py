@@ -68,7 +68,7 @@ def train(name: str, manifest: TrainingManifest, out: Path, runtime: Runtime) ->
 
 def _make_model(run: Run, sampler: Sampler, runtime: Runtime) -> None:
     manifest, domains, phase = sampler.manifest, sampler.domains, sampler.phase
-    if phase == "baseline" and manifest.baseline.checkpoint:
+    if manifest.imports(phase):
         path = students.checkpoint_file(manifest)
         log.info(f"baseline: imported from {path}")
         student = students.import_baseline(manifest, domains.classes, path)

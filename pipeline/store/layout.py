@@ -10,7 +10,7 @@ from zarr.codecs import ZstdCodec
 
 from micdrop.config import IGNORE, Class, Config, SizeField
 from micdrop.depth.recipe import DepthRecipe
-from micdrop.errors import InputError
+from micdrop.errors import InputError, refuse_newer
 from micdrop.files import digest
 from pipeline.datasets.dataset import Margins
 
@@ -63,11 +63,10 @@ class Manifest(Config):
         path = store / MANIFEST
         try:
             values = json.loads(path.read_bytes())
-            newer = values["format"] > FORMAT
+            found = int(values["format"])
         except (ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{path} is damaged. Run micdrop-prep depth again.") from None
-        if newer:
-            raise InputError(f"{store} was written by a newer MICDrop. Upgrade to open it.")
+        refuse_newer(found, FORMAT, store)
         return cls.parse(values, path)
 
     @property

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from micdrop.config import Size
 from micdrop.depth.recipe import DepthRecipe
-from micdrop.errors import InputError, first_few
+from micdrop.errors import InputError, first_few, refuse_newer
 from micdrop.files import digest, sha256
 from micdrop.images import image_size
 from pipeline.datasets.dataset import DatasetFile
@@ -146,8 +146,7 @@ def read_record(store: Path) -> dict[str, Any]:
         record = json.loads(path.read_bytes()) if path.exists() else {}
     except ValueError:
         raise InputError(f"{path} is damaged. Delete it and run this again.") from None
-    if record.get("format", 0) > layout.FORMAT:
-        raise InputError(f"{store} was written by a newer MICDrop. Upgrade to open it.")
+    refuse_newer(record.get("format", 0), layout.FORMAT, store)
     return record
 
 
