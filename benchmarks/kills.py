@@ -53,7 +53,7 @@ def kill_preparation(folder: Path, kills: int, frames: int = 400) -> Counter[str
     expected, landed = toy.arrays(folder / "whole"), Counter[str]()
 
     def receipts() -> int:
-        return sum(1 for _ in store.glob("*/*/receipts/*.json"))
+        return sum(1 for _ in store.glob("train/*/receipts/*.json"))
 
     def worker(process: psutil.Process) -> psutil.Process:
         return next(child for child in process.children() if "spawn_main" in str(child.cmdline()))
