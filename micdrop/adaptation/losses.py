@@ -1,5 +1,7 @@
 """The losses of DAFormer. Both are float32, whatever the networks ran in."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,6 +17,16 @@ def cross_entropy(logits: Tensor, label: Tensor, weight: Tensor | None = None) -
     logits = resize(logits.float().contiguous(), label.shape[-2:])
     loss = F.cross_entropy(logits, label, ignore_index=IGNORE, reduction="none")
     return (loss if weight is None else loss * weight).mean()
+
+
+def class_prior(pixels: Sequence[int], balance: float) -> Tensor:
+    """(C, 1, 1): `balance` times the log of each class's pixels over the commonest one's.
+
+    Added to the logits in training alone, it is what the network need not learn, and so lacks at
+    inference (logit adjustment: Menon et al., ICLR 2021). A class with no pixel is not favoured.
+    """
+    counts = torch.tensor(pixels, dtype=torch.float32)
+    return balance * torch.where(counts > 0, counts / counts.max(), 1).log()[:, None, None]
 
 
 def thing_cells(label: Tensor, things: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -19,4 +19,5 @@ class SelfTraining(Config):
     jitter: Share = 0.2  # the strength of colour jitter
     blur: bool = True
     recolour_source: bool = False  # jitter and blur the source pass too, as the reference does not
+    balance: Share = 0.0  # how far the model is freed of the source's class frequencies
     mic: MIC | None = None

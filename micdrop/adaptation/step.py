@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from micdrop.adaptation.augment import class_mask, class_mix, recolour
 from micdrop.adaptation.draws import Draws
-from micdrop.adaptation.losses import cross_entropy, feature_distance
+from micdrop.adaptation.losses import class_prior, cross_entropy, feature_distance
 from micdrop.adaptation.settings import SelfTraining
 from micdrop.adaptation.teacher import Teacher, pseudo_label
 from micdrop.config import Class
@@ -37,10 +37,11 @@ class Batch(NamedTuple):
 class Step(nn.Module):
     """Adds a batch's gradients to the student's, and returns named measurements.
 
-    Build it once the student's frozen parts are frozen.
+    Build it once the student's frozen parts are frozen. `pixels` are each class's in the source.
     """
 
     things: Tensor
+    prior: Tensor
 
     def __init__(
         self,
@@ -48,6 +49,7 @@ class Step(nn.Module):
         classes: Sequence[Class],
         settings: SelfTraining,
         autocast: Callable[[], AbstractContextManager[object]] = nullcontext,
+        pixels: Sequence[int] = (1,),
     ) -> None:
         super().__init__()
         self.settings, self.autocast, self.classes = settings, autocast, len(classes)
@@ -56,6 +58,7 @@ class Step(nn.Module):
         self.normalise = Normalise()
         things = [entry.thing for entry in classes] + [False] * (256 - len(classes))
         self.register_buffer("things", torch.tensor(things), persistent=False)
+        self.register_buffer("prior", class_prior(pixels, settings.balance), persistent=False)
         # The feature distance reaches the RGB encoder alone, so it is idle once that is frozen.
         learns = any(weight.requires_grad for weight in student.encoder.pretrained().parameters())
         self.imagenet = None
@@ -82,7 +85,7 @@ class Step(nn.Module):
             # Pseudo-labels, from the teacher's view of the plain target.
             target = stack(batch.target.image, batch.target.depth)
             with self.autocast():
-                logits = self.teacher(self.normalise(target))
+                logits = self.teacher(self.normalise(target)) + self.prior
             pseudo, weight, log["confidence"] = pseudo_label(
                 logits, batch.target.label, settings.threshold
             )
@@ -112,7 +115,9 @@ class Step(nn.Module):
         losses = [
             share
             * cross_entropy(
-                logits, crop(label, window), None if weight is None else crop(weight, window)
+                logits + self.prior,
+                crop(label, window),
+                None if weight is None else crop(weight, window),
             )
             for logits, share, window in result.terms
         ]
@@ -123,7 +128,7 @@ class Step(nn.Module):
         self, teacher: Tensor, student: Tensor, usable: Tensor, pasted: Tensor
     ) -> dict[str, Tensor]:
         """What can be known without target labels, measured at the logits' own size."""
-        chosen = teacher.argmax(1)
+        chosen, answer = teacher.argmax(1), (student + self.prior).argmax(1)
         usable, pasted = (
             nn.functional.interpolate(mask[:, None].float(), chosen.shape[-2:])[:, 0]
             for mask in (usable, pasted)
@@ -131,6 +136,6 @@ class Step(nn.Module):
         shown = usable * (1 - pasted)
         counts = usable.new_zeros(self.classes).scatter_add(0, chosen.flatten(), usable.flatten())
         return {
-            "agreement": (shown * (student.argmax(1) == chosen)).sum() / shown.sum().clamp(min=1),
+            "agreement": (shown * (answer == chosen)).sum() / shown.sum().clamp(min=1),
             "class_shares": counts / counts.sum().clamp(min=1),
         }

@@ -35,6 +35,7 @@ class Plan:
     power: float  # of the rate's decay
     optimiser: OptimiserConfig
     self_training: SelfTraining
+    teacher_statistics: bool = False  # whether the finished model takes the teacher's BatchNorm's
     checkpoint_activations: bool = False
     accelerate: bool = True  # compile, and replay as a CUDA graph, on a GPU
 
@@ -57,6 +58,7 @@ class Trainer:
         plan: Plan,
         runtime: Runtime,
         start: Tensors | None = None,
+        pixels: Sequence[int] = (1,),
     ) -> None:
         """`start` are an earlier phase's weights, for all of the student or its RGB part.
 
@@ -64,7 +66,7 @@ class Trainer:
         """
         self.plan, self.runtime = plan, runtime
         self.student = student
-        self.step = Step(student, classes, plan.self_training, runtime.autocast)
+        self.step = Step(student, classes, plan.self_training, runtime.autocast, pixels)
         if start:
             for network in (student, self.step.teacher.network):
                 network.load_state_dict(network.state_dict() | start)
@@ -108,7 +110,12 @@ class Trainer:
 
     def weights(self) -> Tensors:
         """The student, whole and in float32."""
-        return self.student.state_dict() | self.frozen
+        weights = self.student.state_dict() | self.frozen
+        if self.plan.teacher_statistics:
+            # The student's were gathered under the mask, and half of them on the source.
+            teacher = self.step.teacher.network.state_dict()
+            weights |= {name: teacher[name] for name in weights if ".running_" in name}
+        return weights
 
     def _networks(self) -> Tensors:
         networks = {"student": self.student, "teacher": self.step.teacher.network}

@@ -22,6 +22,7 @@ class HeadConfig(Config):
     name: Literal["daformer", "deeplabv2"] = "daformer"
     width: PositiveInt = 256
     dilations: tuple[PositiveInt, ...] = (6, 12, 18)
+    probe: bool = False  # DAFormer's head adds a linear classifier of the last level to its logits
 
 
 class ASPP(nn.Module):
@@ -40,7 +41,11 @@ class ASPP(nn.Module):
 
 
 class DAFormerHead(nn.Module):
-    """Four levels to logits at the finest one. With no dilations a 1x1 replaces the ASPP."""
+    """Four levels to logits at the finest one. With no dilations a 1x1 replaces the ASPP.
+
+    The probe is ours. On foundation features it learns rare classes within a few hundred steps, in
+    which the deep path learns only the common ones.
+    """
 
     levels = (0, 1, 2, 3)
 
@@ -55,13 +60,18 @@ class DAFormerHead(nn.Module):
         )
         self.dropout = nn.Dropout2d(0.1)
         self.conv_seg = _classifier(nn.Conv2d(width, classes, 1))
+        self.probe = None
+        if config.probe:
+            linear = _classifier(nn.Conv2d(widths[-1], classes, 1))
+            self.probe = nn.Sequential(nn.Dropout2d(0.3), linear)
 
     def forward(self, levels: list[Tensor]) -> Tensor:
         embedded = [
             resize(to_map(embed(to_tokens(level))), levels[0].shape[-2:])
             for embed, level in zip(self.embed, levels, strict=True)
         ]
-        return self.conv_seg(self.dropout(self.fuse(torch.cat(embedded, dim=1))))
+        logits = self.conv_seg(self.dropout(self.fuse(torch.cat(embedded, dim=1))))
+        return logits + resize(self.probe(levels[-1]), logits.shape[-2:]) if self.probe else logits
 
 
 class DeepLabV2Head(nn.Module):

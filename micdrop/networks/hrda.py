@@ -61,7 +61,9 @@ class HRDA(Segmenter):
         super().__init__(encoder, head, classes, depth)
         self.detail = detail
         widths = [self.encoder.widths[level] for level in self.head.levels]
-        self.scale_attention = DAFormerHead(widths, classes, head.replace(dilations=()))
+        self.scale_attention = DAFormerHead(
+            widths, classes, HeadConfig(width=head.width, dilations=())
+        )
 
     def _context(self, x: Tensor, view: View | None) -> tuple[Pass, Tensor]:
         half = resize(x, [side // 2 for side in x.shape[-2:]])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -76,6 +76,8 @@ class MICDrop(Phase):
     block: PositiveInt | None = None  # pixels; None is an eighth of the encoder's input
     depth_share: tuple[Share, Share] = (0.8, 0.5)  # m(t) at the first and the last step
     start_scale: PositiveFloat = 0.1  # of the fusion's BatchNorm
+    # Whose BatchNorm statistics the model keeps. The teacher's are of the unmasked target.
+    statistics: Literal["teacher", "student"] = "teacher"
 
 
 class LabelledTarget(Config):
@@ -178,6 +180,7 @@ class TrainingManifest(Config):
             phase.power,
             optimiser,
             self.self_training,
+            name == "micdrop" and self.micdrop.statistics == "teacher",
             self.checkpoint_activations,
             self.accelerate,
         )

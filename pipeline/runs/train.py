@@ -78,11 +78,12 @@ def _make_model(run: Run, sampler: Sampler, runtime: Runtime) -> None:
         fresh = phase != "micdrop" or before is None
         student = students.new_student(manifest, phase, len(domains.classes), fresh)
         start = read_tensors(run.model(before))[0] if before else {}
-        trainer = Trainer(student, domains.classes, manifest.plan(phase), runtime, start)
+        plan, pixels = manifest.plan(phase), domains.counts.sum(axis=0).tolist()
+        trainer = Trainer(student, domains.classes, plan, runtime, start, pixels)
         run_phase(run, trainer, sampler)
         tensors, origin = (
             trainer.weights(),
-            f"the student at {phase} step {trainer.plan.steps}, its last",
+            f"the student at {phase} step {plan.steps}, its last",
         )
 
     if ranks.rank() == 0:
