@@ -1,6 +1,8 @@
 """On a GPU a step costs what its kernel launches cost: fuse the kernels, then replay them."""
 
+import gc
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -20,6 +22,12 @@ def compile_blocks(network: nn.Module, **options: Any) -> None:
             module.compile(dynamic=False, **options)
 
 
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """One for all graphs, since freed memory is reused only on the stream that took it."""
+    return torch.cuda.Stream(device)
+
+
 class Graphed:
     """Calls a function of fixed-shape CUDA tensors eagerly at first, then as a CUDA graph.
 
@@ -31,7 +39,7 @@ class Graphed:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.calls = 0
-        self.stream = torch.cuda.Stream()
+        self.stream = _side_stream(torch.cuda.current_device())
         self.graph = torch.cuda.CUDAGraph()
         self.inputs: Any = None
         self.outputs: Any = None
@@ -52,6 +60,7 @@ class Graphed:
             torch.cuda.current_stream().wait_stream(self.stream)
         else:
             if self.calls == self.EAGER_CALLS + 1:
+                gc.collect()  # an old graph that is freed during a capture aborts it
                 # The loader's thread goes on pinning memory, which the default mode forbids.
                 mode = "thread_local"
                 with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode=mode):

@@ -1,6 +1,7 @@
 """Where and how networks run: device, precision and compilation, applied from outside."""
 
 import ctypes
+import gc
 import platform
 import resource
 from dataclasses import dataclass
@@ -64,6 +65,13 @@ class Runtime:
         """Let the device finish, before reading a clock."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
+
+    def release(self) -> None:
+        """Hand back the GPU memory of finished work, its graphs' too, and count the peak anew."""
+        if self.device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(self.device)
 
     def peak_bytes(self) -> int:
         """The most memory held so far: the GPU's, or on a CPU this process's."""

@@ -3,8 +3,6 @@
 import time
 from typing import NamedTuple
 
-import torch
-
 from micdrop.accelerate import Graphed
 from micdrop.adaptation.trainer import Trainer
 from micdrop.runtime import Runtime
@@ -38,8 +36,7 @@ def dry_run(manifest: TrainingManifest, runtime: Runtime) -> list[Cost]:
 def _try_phase(sampler: Sampler, runtime: Runtime) -> Cost:
     manifest, classes, phase = sampler.manifest, sampler.domains.classes, sampler.phase
     on_gpu = runtime.device.type == "cuda"
-    if on_gpu:
-        torch.cuda.reset_peak_memory_stats()
+    runtime.release()
     student = students.new_student(manifest, phase, len(classes), fresh=False)
     trainer = Trainer(student, classes, manifest.plan(phase), runtime)
     # The first steps are slow: they allocate, and on a GPU compile and capture.

@@ -8,7 +8,7 @@ from pathlib import Path
 from micdrop.adaptation.trainer import Trainer
 from micdrop.card import read_tensors, save_model
 from micdrop.errors import import_extra
-from micdrop.files import atomic, write_text
+from micdrop.files import atomic, expand, write_text
 from micdrop.runtime import Runtime
 from pipeline.folders import claim
 from pipeline.progress import log
@@ -24,7 +24,7 @@ from pipeline.runs.report import write_report
 
 def train(name: str, manifest: TrainingManifest, out: Path, runtime: Runtime) -> Run:
     """Carry out a run, or whatever of it is left."""
-    run, first = Run(out.expanduser()), ranks.rank() == 0
+    run, first = Run(expand(out)), ranks.rank() == 0
     with ExitStack() as stack:
         if first:
             stack.enter_context(claim(run.path, "run", run.record.name))
@@ -68,6 +68,7 @@ def train(name: str, manifest: TrainingManifest, out: Path, runtime: Runtime) ->
 
 def _make_model(run: Run, sampler: Sampler, runtime: Runtime) -> None:
     manifest, domains, phase = sampler.manifest, sampler.domains, sampler.phase
+    runtime.release()
     if manifest.imports(phase):
         path = students.checkpoint_file(manifest)
         log.info(f"baseline: imported from {path}")
