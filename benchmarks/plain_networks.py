@@ -75,6 +75,10 @@ def _head(self: heads.DAFormerHead, levels: list[Tensor]) -> Tensor:
     return self.conv_seg(self.dropout(self.fuse(torch.cat(embedded, dim=1))))
 
 
+def _aspp(self: heads.ASPP, stack: Tensor) -> Tensor:
+    return self.bottleneck(torch.cat([branch(stack) for branch in self.branches], dim=1))
+
+
 FORWARDS: dict[type[nn.Module], Callable[..., Any]] = {
     mit.Attention: _attention,
     mit.MixFFN: _mix_ffn,
@@ -83,6 +87,7 @@ FORWARDS: dict[type[nn.Module], Callable[..., Any]] = {
     fusion.LocalBranch: _local_branch,
     layers.DilatedDepthwise: nn.Conv2d.forward,
     layers.Conv3x3: nn.Conv2d.forward,
+    heads.ASPP: _aspp,
     heads.DAFormerHead: _head,
 }
 

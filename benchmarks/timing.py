@@ -4,6 +4,7 @@ import logging
 import statistics
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +27,8 @@ def measure(name: str, ours: bool, device: str) -> Timing:
     runtime = Runtime.choose(device, "auto" if ours else "float32")
     if ours:
         keep_freed_memory()
-    with tempfile.TemporaryDirectory() as scratch:
-        side = Side(ours, runtime, Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        side = Side(ours, runtime, Path(scratch), stack)
         call, units = BENCHMARKS[name](side)
         for _ in range(Graphed.EAGER_CALLS + 2 if side.on_gpu and units == 1 else 1):
             call()

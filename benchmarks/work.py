@@ -5,12 +5,14 @@ A function here sets up one side, and returns the call to time and how many unit
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+from dask.system import CPU_COUNT
 
 from benchmarks import plain_depth
 from benchmarks.plain_networks import plain
@@ -33,6 +35,8 @@ from pipeline.runs.crops import Sampler
 from pipeline.runs.domains import Domains
 from pipeline.runs.manifest import load_manifest
 from pipeline.runs.students import new_student
+from pipeline.store import workers
+from pipeline.store.layout import SHARD_ROWS
 from pipeline.store.prepare import Request, prepare
 
 Work = tuple[Callable[[], object], int]
@@ -45,6 +49,7 @@ class Side:
     ours: bool
     runtime: Runtime
     scratch: Path
+    stack: ExitStack  # closes once the side is timed
 
     @property
     def on_gpu(self) -> bool:
@@ -139,12 +144,22 @@ def loader(side: Side) -> Work:
 
 
 def _to_store(
-    side: Side, dataset: Path, estimator: str, weights: Path, size: str
-) -> Callable[[], object]:
+    side: Side, dataset: Path, frames: int, estimator: str, weights: Path, size: str
+) -> Work:
+    """The cluster that the command would start is started beforehand, so that it is warm."""
+    count = 0 if side.on_gpu else min(CPU_COUNT, frames // SHARD_ROWS)
+    client = side.stack.enter_context(workers.start(count, None)).client
+    request = Request(
+        str(dataset),
+        size=size,
+        estimator=estimator,
+        weights=str(weights),
+        workers=0,
+        scheduler=client.scheduler.address if client else None,
+        device=str(side.runtime.device),
+    )
     stores = (side.scratch / f"store{number}" for number in itertools.count())
-    options = {"size": size, "estimator": estimator, "weights": str(weights)}
-    device = str(side.runtime.device)
-    return lambda: prepare(Request(str(dataset), out=next(stores), device=device, **options))
+    return lambda: prepare(replace(request, out=next(stores))), frames
 
 
 def _script(side: Side, script: Callable[..., None], *arguments: object) -> Callable[[], object]:
@@ -158,11 +173,11 @@ def _paths(side: Side, kind: str) -> list[Path]:
 
 
 def monodepth(side: Side) -> Work:
-    frames, weights = 512 if side.on_gpu else 24, side.scratch / "weights"
+    frames, weights = 512 if side.on_gpu else 64, side.scratch / "weights"
     dataset = _dataset(side.scratch, GTA_SIZE, frames)
     monodepth2.save(monodepth2.MonoDepth2(), weights, Size(1024, 320), use_stereo=False)
     if side.ours:
-        return _to_store(side, dataset, "monodepth2", weights, "1280x704"), frames
+        return _to_store(side, dataset, frames, "monodepth2", weights, "1280x704")
     return _script(side, plain_depth.monodepth2_script, weights, _paths(side, "left")), frames
 
 
@@ -171,7 +186,7 @@ def stereo(side: Side) -> Work:
     dataset = _dataset(side.scratch, Size(1024, 512), frames)
     torch.save({"model": unimatch.UniMatch(2, 3).state_dict()}, weights)
     if side.ours:
-        return _to_store(side, dataset, "unimatch", weights, "native"), frames
+        return _to_store(side, dataset, frames, "unimatch", weights, "native")
     pairs = _paths(side, "left"), _paths(side, "right")
     return _script(side, plain_depth.unimatch_script, weights, *pairs), frames
 

@@ -1,6 +1,7 @@
 """What the commands share: options, notes on stderr, and errors without tracebacks."""
 
 import errno
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 import click
 
 from micdrop.errors import InputError
+from micdrop.files import expand
 
 PATH = click.Path(path_type=Path)
 
@@ -33,8 +35,10 @@ class Command(click.Command):
         log = logging.getLogger("micdrop")
         log.handlers, log.propagate = [_Notes()], False
         log.setLevel(logging.INFO)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         for name, value in context.params.items():  # a shell leaves the ~ of --out=~/x alone
-            context.params[name] = value.expanduser() if isinstance(value, Path) else value
+            context.params[name] = expand(value) if isinstance(value, Path) else value
         try:
             return super().invoke(context)
         except InputError as error:

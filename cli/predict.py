@@ -14,7 +14,10 @@ from cli.common import PATH, Command, device_options
 @click.option("--right", type=PATH, help="Right views, for a stereo model: a file or a folder.")
 @click.option("--depth", type=PATH, help="Depth files to use: a file or a folder.")
 @click.option(
-    "--depth-encoding", metavar="NAME", help="Of those files.  [default: the target data set's]"
+    "--depth-encoding",
+    metavar="NAME",
+    help="Of those files: metres, millimetres, disparity and so on.  "
+    "[default: the target data set's]",
 )
 @click.option(
     "--overlay", is_flag=True, help="Also draw the masks over the frames, in DIR/overlays."

@@ -50,7 +50,8 @@ def init(folder: Path, out: Path | None) -> None:
 @click.option(
     "--estimator",
     metavar="NAME",
-    help="monodepth2, unimatch, sgbm, hub, import or none.  [default: the data set's]",
+    help="hub or monodepth2 (one camera), unimatch or sgbm (stereo), import (depth files) "
+    "or none.  [default: the data set's]",
 )
 @click.option("--weights", metavar="NAME|PATH", help="The estimator's weights.")
 @click.option("--exclude", multiple=True, metavar="ID", help="A frame to leave out. Repeatable.")
@@ -122,13 +123,18 @@ def export(store: Path, to: Path) -> None:
     help="viper, synthia-seq, or a data set file. Repeatable.",
 )
 @click.option("--root", type=PATH, metavar="DIR", help=ROOT)
-@click.option("--out", required=True, type=PATH, metavar="DIR")
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="For the weights.")
 @click.option("--split", default="train")
-@click.option("--use", type=click.Choice(["auto", "sequences", "stereo", "both"]), default="auto")
+@click.option(
+    "--use",
+    type=click.Choice(["auto", "sequences", "stereo", "both"]),
+    default="auto",
+    help="auto is all that every data set offers.",
+)
 @click.option("--size", metavar="WxH", help="Multiples of 32.  [default: at most 640 wide]")
 @click.option("--steps", type=int, help="[default: 20 epochs]")
 @click.option("--batch", default=12)
-@click.option("--rate", default=1e-4)
+@click.option("--rate", default=1e-4, help="Adam's learning rate.")
 @click.option(
     "--encoder",
     default="pretrained",
@@ -166,8 +172,8 @@ def fit(
 @click.option("--out", required=True, type=PATH, metavar="DIR")
 @click.option("--size", default="256x128", metavar="WxH")
 @click.option("--train", default=60, help="Streets in each look's train split.")
-@click.option("--val", default=15)
-@click.option("--test", default=0)
+@click.option("--val", default=15, help="Streets in its val split.")
+@click.option("--test", default=0, help="Streets in its test split.")
 @click.option("--frames", default=3, help="Consecutive frames in each street.")
 @click.option("--seed", default=0)
 def render(out: Path, **settings: Any) -> None:

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     "overrides",
     multiple=True,
     metavar="KEY=VALUE",
-    help="Change a setting, as in source=stores/sim or micdrop.steps=0. Repeatable.",
+    help="Change a setting, as in source=stores/sim or micdrop.steps=0. Repeatable. "
+    "The keys are in docs/manifests.md, and in any run's manifest.yaml.",
 )
 @click.option(
     "--dry-run",

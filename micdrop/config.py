@@ -27,9 +27,17 @@ class Config(pydantic.BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _name_the_nearest_key(cls, values: Any) -> Any:
+        if not isinstance(values, dict | cls):
+            raise ValueError(f"This takes keys, and not one value: {', '.join(cls.model_fields)}.")
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(unknown("key", str(key), cls.model_fields))
+                nested = [
+                    f"{name}.{key}"
+                    for name, field in cls.model_fields.items()
+                    if key in getattr(field.annotation, "model_fields", ())
+                ]
+                hint = f" Or is it {' or '.join(nested)}?" if nested else ""
+                raise ValueError(unknown("key", str(key), cls.model_fields) + hint)
         return values
 
     @classmethod

@@ -8,6 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def expand(path: str | os.PathLike[str]) -> Path:
+    """With its ~ replaced. Unlike pathlib, this takes a ~name that is no user's as it stands."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def sync(path: Path) -> None:
     """Push a file or folder to the disk."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -18,10 +18,6 @@ def _pack(flags: np.ndarray, pixels: int) -> np.ndarray:
     return words
 
 
-def _unpack(words: np.ndarray, pixels: int) -> np.ndarray:
-    return np.unpackbits(words.view(np.uint8), count=pixels, bitorder="little").view(bool)
-
-
 def _ahead(words: np.ndarray, distance: int) -> np.ndarray:
     """Give each pixel the bit of the pixel `distance` further on, wrapping around."""
     whole, bits = divmod(distance, 64)
@@ -59,16 +55,13 @@ def _band(label: np.ndarray, across: np.ndarray, ratio: float) -> np.ndarray:
     return _ahead(mixed, -width * (row + 1)) | _rim(label.shape, width)
 
 
-def boundary(label: np.ndarray, ratio: float = BOUNDARY_RATIO) -> np.ndarray:
-    """(H, W) bool: where a pixel lies in its own class's boundary band."""
-    return _unpack(_band(label, _differs(label, 1), ratio), label.size).reshape(label.shape)
-
-
 def _runs(changes: np.ndarray, pixels: int) -> tuple[np.ndarray, np.ndarray]:
     """The last pixel and the length of each run, from the bit map of where the next one differs."""
-    last = _unpack(changes, pixels)
-    last[-1] = True
-    ends = np.flatnonzero(last)
+    octets = changes.view(np.uint8)
+    used = np.flatnonzero(octets != 0)
+    bits = np.flatnonzero(np.unpackbits(octets[used], bitorder="little").view(bool))
+    ends = used[bits >> 3] << 3 | bits & 7
+    ends = np.append(ends[: np.searchsorted(ends, pixels - 1)], pixels - 1)
     return ends, np.diff(ends, prepend=-1)
 
 

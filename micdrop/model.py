@@ -1,9 +1,9 @@
 """A trained model in use. Scoring and prediction both end in `Model.segment`."""
 
+import logging
 import os
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,13 +17,14 @@ from micdrop.depth.encodings import ENCODINGS, DepthEncoding, by_name
 from micdrop.depth.estimators import Views
 from micdrop.depth.recipe import DepthMaker, DepthRecipe, depth_range, normalise
 from micdrop.errors import InputError
+from micdrop.files import expand
 from micdrop.networks.inputs import Normalise, stack
-from micdrop.networks.layers import ConvBlock, resize
+from micdrop.networks.layers import ConvBlock, resize, to_map, to_tokens
 from micdrop.networks.segmenter import Segmenter
 from micdrop.networks.windows import slide
 from micdrop.runtime import Runtime
 
-LOGITS_AT_ONCE = 2**26  # floats; 150 classes at 4K would otherwise take 5 GB
+LOGITS_AT_ONCE = 2**22  # floats; 150 classes at 4K would otherwise take 5 GB
 
 
 class Model:
@@ -44,11 +45,12 @@ class Model:
         self.network = runtime.place(network.requires_grad_(False))
         runtime.cast_frozen(self.network)
         self.normalise = runtime.place(Normalise())
+        self._seen_flat = False
         self._graphs: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], runtime: Runtime) -> "Model":
-        path = Path(path).expanduser()
+        path = expand(path)
         path = path / "model.safetensors" if path.is_dir() else path
         card = read_card(path)
         tensors, estimator = read_tensors(path)
@@ -86,6 +88,9 @@ class Model:
             right = _checked(right, "right view") if reads == "right" else None
             stored = self.depth_maker(Views(size, image, right))
         unit = None if stored is None else normalise(stored, depth_range(stored))
+        if unit is not None and not unit.any() and not self._seen_flat:
+            self._seen_flat = True
+            logging.getLogger("micdrop").warning("A depth map is flat, so its mask may be poor.")
         return self.segment(images.resize(image, size), unit, native)
 
     def import_recipe(self, given: str | DepthEncoding | None = None) -> DepthRecipe:
@@ -146,14 +151,19 @@ class Model:
 
 
 def _argmax(logits: Tensor, size: Size) -> Tensor:
-    """The best class of (1, C, h, w) logits at each pixel of `size`."""
-    count = max(1, LOGITS_AT_ONCE // (size.width * size.height))
-    parts = (resize(part, size.shape)[0].max(0) for part in logits.split(count, dim=1))
-    best, label = next(parts)
-    for index, (value, chosen) in enumerate(parts, start=1):
-        label = torch.where(value > best, chosen + index * count, label)
-        best = torch.maximum(value, best)
-    return label.to(torch.uint8)
+    """The best class of (1, C, h, w) logits at each pixel of `size`, resized strip by strip."""
+    (classes, height), tokens = logits.shape[1:3], to_tokens(logits)
+    rows = (torch.arange(size.height, device=logits.device) + 0.5) * (height / size.height) - 0.5
+    labels = []
+    for at in rows.clamp(0, height - 1).split(max(1, LOGITS_AT_ONCE // (classes * size.width))):
+        strip = tokens.index_select(1, at.long())
+        if height != size.height:
+            strip.lerp_(tokens.index_select(1, at.ceil().long()), at.frac()[:, None, None])
+        strip = to_tokens(resize(to_map(strip), (len(at), size.width)))[0]
+        # numpy's is vectorised, and torch's on a CPU is not.
+        best = torch.from_numpy(strip.numpy().argmax(-1)) if strip.is_cpu else strip.argmax(-1)
+        labels.append(best.to(torch.uint8))
+    return torch.cat(labels)
 
 
 def _checked(image: np.ndarray | None, name: str) -> np.ndarray:

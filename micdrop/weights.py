@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from micdrop.errors import InputError, first_few
-from micdrop.files import atomic
+from micdrop.files import atomic, expand
 
 Tensors = dict[str, Tensor]
 
@@ -35,7 +35,7 @@ KINDS = {
 
 
 def cache() -> Path:
-    return Path(os.environ.get("MICDROP_CACHE", "~/.cache/micdrop")).expanduser()
+    return expand(os.environ.get("MICDROP_CACHE", "~/.cache/micdrop"))
 
 
 def download(url: str, name: str, checksum: str | None = None) -> Path:

@@ -7,10 +7,12 @@ from typing import Any
 
 import yaml
 
-from micdrop.errors import InputError, unknown
+from micdrop.errors import InputError, first_few, unknown
+from micdrop.files import expand
 
 SHIPPED = Path(str(resources.files("manifests")))
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 200_000, 16
+YAML_HINT = "Indent with spaces, and put a pattern or a Windows path in 'single quotes'."
 
 
 class _Loader(yaml.BaseLoader):
@@ -50,7 +52,7 @@ def parse(text: str | bytes, origin: object) -> Any:
             f"{origin} is not UTF-8 text (byte {error.position}). Save it so."
         ) from None
     except yaml.YAMLError as error:
-        raise InputError(f"{origin} is not valid YAML: {error}") from None
+        raise InputError(f"{origin} is not valid YAML: {error}\n{YAML_HINT}") from None
     # Anchors can make a few lines stand for billions of values.
     pending, count = [value], 0
     while pending:
@@ -89,11 +91,19 @@ def nest(key: str, value: object) -> dict[str, Any]:
     return {first: nest(rest, value) if rest else value}
 
 
+def forward_slashes(path: str) -> str:
+    """A path in a file may have been typed on Windows."""
+    return path.replace("\\", "/")
+
+
 def locate(name: str, shipped: dict[str, Path], kind: str, folder: Path = Path()) -> Path:
     """The file for a shipped name, or for a path from `folder`."""
     if name in shipped:
         return shipped[name]
-    path = folder / Path(name).expanduser()
+    path = folder / expand(name)
+    if path.is_dir():
+        inside = first_few(sorted(path.glob("*.yaml"))) or "it holds none"
+        raise InputError(f"{path} is a folder. Give the {kind}'s file: {inside}.")
     if not path.is_file():
         raise InputError(f"{unknown(kind, name, shipped)} No such file exists either.")
     return path
@@ -104,8 +114,12 @@ def lineage(path: Path, shipped: dict[str, Path], kind: str) -> list[tuple[Path,
     files: list[tuple[Path, dict[str, Any]]] = []
     while len(files) < MAX_DEPTH:
         values = read(path)
+        for key in [
+            key for key in values if 0 < str(key).count(".") < MAX_DEPTH
+        ]:  # as --set and the docs write them
+            values = merge(values, nest(key, values.pop(key)))
         files.insert(0, (path, values))
         if (parent := values.pop("extends", None)) is None:
             return files
-        path = locate(str(parent), shipped, kind, path.parent)
+        path = locate(forward_slashes(str(parent)), shipped, kind, path.parent)
     raise InputError(f"{path}: 'extends' goes in a circle, or more than {MAX_DEPTH} deep.")

@@ -23,6 +23,13 @@ from tests.oracle import Case
 VARIANTS = ["scale1", "scale2", "scale2_regrefine3"]
 
 
+def load_pose(folder):
+    network = self_supervision.PoseNetwork()
+    entries = monodepth2.read_pair(folder, *self_supervision.POSE_FILES)
+    weights.load_strictly(network, entries, folder, monodepth2.WITHOUT_CLASSIFIER)
+    return network
+
+
 def save_pair(case, encoder_file, decoder_file, **extras):
     tensors = case.weights()
     encoder = {key: tensors.pop(key) for key in list(tensors) if key.startswith("encoder.")}
@@ -102,7 +109,7 @@ def test_monodepth2_saves_the_published_layout(mono, tmp_path):
     network = monodepth2.MonoDepth2()
     network.load_state_dict(monodepth2.fetch(str(mono))[0])
     monodepth2.save(network, tmp_path, Size(96, 64), use_stereo=True)
-    self_supervision.save_pose(self_supervision.load_pose(mono), tmp_path)
+    self_supervision.save_pose(load_pose(mono), tmp_path)
     for file in mono.iterdir():
         assert torch.load(tmp_path / file.name).keys() == torch.load(file).keys()
     tensors, settings = monodepth2.fetch(str(tmp_path / "depth.pth"))
@@ -164,7 +171,7 @@ def test_imagenet_start_sees_two_equal_frames_as_one(mono):
 @pytest.mark.oracle
 def test_monodepth2_pose(mono):
     case = Case("depth/monodepth2_pose")
-    network = self_supervision.load_pose(mono).eval()
+    network = load_pose(mono).eval()
     before, after = (case["previous"], case["target"]), (case["target"], case["next"])
     for name, frames in (("previous", before), ("next", after)):
         axis_angle, translation = network.motions(*frames).chunk(2, -1)

@@ -250,7 +250,9 @@ def test_boundary_iou(ratio):
         per_class = metrics.iou(counts.sum(0))[index]
         np.testing.assert_allclose(per_class, stored[f"{metric}_per_class"], rtol=0, atol=1e-12)
     truth = stored["truth_odd"]
-    band = metrics.boundary(truth, ratio) & (truth != 255)
+    bits = metrics._band(truth, metrics._differs(truth, 1), ratio).view(np.uint8)
+    band = np.unpackbits(bits, count=truth.size, bitorder="little").reshape(truth.shape)
+    band &= truth != 255
     np.testing.assert_array_equal(band, stored[f"band_{ratio}_truth_odd"])
 
 

@@ -10,11 +10,15 @@ import cv2
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
 import micdrop
 from benchmarks import toy
+from micdrop.config import Size
 from micdrop.images import read_image, read_values, write_png
+from micdrop.networks.inputs import stack
+from micdrop.networks.layers import resize
 from pipeline.datasets import streets
 from tests.commands import BRIEF, evaluate, export, predict, prep, score, train
 from tests.estimators import save_depth_anything, save_monodepth2
@@ -94,14 +98,14 @@ def test_the_python_api(run):
         micdrop.load(run / "checkpoints/micdrop.safetensors")
 
 
-def test_many_classes_are_decided_in_parts(run, monkeypatch):
-    model, image = (
-        micdrop.load(run / "baseline.safetensors"),
-        toy.frame(np.random.default_rng(7), 100, 70)[0],
-    )
-    whole = model.predict(image)
-    monkeypatch.setattr("micdrop.model.LOGITS_AT_ONCE", 1)
-    np.testing.assert_array_equal(model.predict(image), whole)
+@pytest.mark.parametrize("size", [(100, 70), (251, 173), (60, 33)])
+def test_strips_give_the_best_class_of_the_resized_logits(run, size, monkeypatch):
+    model = micdrop.load(run / "baseline.safetensors", "cpu")
+    image = toy.frame(np.random.default_rng(7), 100, 70)[0]
+    logits = model.logits(stack(torch.from_numpy(image)[None], None))
+    monkeypatch.setattr("micdrop.model.LOGITS_AT_ONCE", 2000)
+    mask = model.segment(image, None, Size.of(image), Size(*size))
+    np.testing.assert_array_equal(mask, resize(logits, size[::-1])[0].argmax(0))
 
 
 def test_no_result_replaces_an_input_or_another_result(run, dataset):

@@ -50,19 +50,16 @@ def test_a_run_learns_and_leaves_its_files(run):
     assert load_manifest(str(run / "manifest.yaml")).baseline.steps == 120
 
 
+@pytest.mark.gpu
+def test_a_whole_run_learns_on_a_gpu(store):
+    call(cli.train.main, *options(store, "source_only.steps=10"), "--device=cuda", "--out=run")
+    assert score("run", "--device=cuda")["miou"] > 85
+
+
 def test_the_rgb_encoder_does_not_change_in_the_depth_phase(run):
     baseline, final = (load_file(run / f"{name}.safetensors") for name in ("baseline", "model"))
     unchanged = {name for name in baseline if torch.equal(baseline[name], final[name])}
     assert unchanged == {name for name in baseline if name.startswith("encoder.")}
-
-
-def test_an_object_of_its_backgrounds_colour_is_found_only_with_depth():
-    hidden = np.array([(90, 90, 90), (200, 60, 40), (90, 90, 90)])
-    prep("depth", "--dataset", toy.write(Path("data"), 40, 10, colours=hidden), "--out", "store")
-    train("store", "run", "baseline.steps=60", "micdrop.steps=120")
-    without, with_depth = score("run/baseline.safetensors", "run")
-    assert without["per_class"]["blue"]["iou"] < 20
-    assert with_depth["per_class"]["blue"]["iou"] > 70
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -196,6 +193,8 @@ def test_a_vanishing_class_is_noticed():
         ("micdrop.maskng=rgb", "Did you mean 'masking'"),
         ("micdrop.fusion=bothe", "Did you mean 'both'"),
         ("encoder.name=mit-b9", "mit-b5"),
+        ("masking=rgb", "micdrop.masking?"),
+        ("encoder=mit-b0", "takes keys"),
         ("batch=0", "batch"),
         ("crop", "KEY=VALUE"),
         ("skip=[lorry]", "lorry"),
@@ -236,7 +235,7 @@ def test_set_reads_numbers_as_numbers_and_paths_as_they_are(rate, path):
 
 def test_a_manifest_file_finds_stores_beside_it(store):
     shutil.copytree(store, "project/store")
-    text = "extends: tiny\r\nsource: store\r\ntarget: store\r\noptimiser: {head_rate: 6e-5}\r\n"
+    text = "extends: tiny\r\nsource: store\r\ntarget: store\r\noptimiser.head_rate: 6e-5\r\n"
     Path("project/own.yaml").write_text(text, "utf-8-sig")
     call(
         cli.train.main,

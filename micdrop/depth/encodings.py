@@ -78,7 +78,16 @@ class DepthEncoding(Config):
             stored = stored[..., 0]
         if self.packed and stored.ndim == 3 and stored.dtype == np.uint8:
             red, green, blue = np.moveaxis(stored[..., :3].astype(np.uint32), -1, 0)
-            return red | green << 8 | blue << 16
+            packed = red | green << 8 | blue << 16
+            # Depth's lowest byte jumps from row to row, while a colour map's few colours glide.
+            steps = np.abs(np.diff(stored[:, ::8, 0].astype(np.int16), axis=0))
+            glides = (steps > 16).sum() < (steps > 0).sum() / 4
+            if glides and 32 < len(np.unique(packed)) <= 256:
+                raise InputError(
+                    "The depth has the few colours of a colour map, so it is likely a preview. "
+                    "Use the original."
+                )
+            return packed
         # A packed frame of nothing but sky is 255 in every channel.
         if self.packed and stored.dtype == np.uint8 and (stored == 255).all():
             return np.full(stored.shape, 2**24 - 1)

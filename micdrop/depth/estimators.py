@@ -24,6 +24,9 @@ class Estimator(NamedTuple):
     network: str | None = None  # its module in this package, which has fetch and build
     weights: str | None = None  # the default ones
     licence: str | None = None  # of those
+    # It takes any model, so the licence is unknown, and its module's input_size fits the frames.
+    any_model: bool = False
+    caveat: str | None = None  # of the published weights
 
     def module(self) -> ModuleType:
         return importlib.import_module(f"micdrop.depth.{self.network}")
@@ -31,7 +34,13 @@ class Estimator(NamedTuple):
 
 ESTIMATORS = {
     "monodepth2": Estimator(
-        "image", "relative", "monodepth2", "mono+stereo_1024x320", "non-commercial research only"
+        "image",
+        "relative",
+        "monodepth2",
+        "mono+stereo_1024x320",
+        "non-commercial research only",
+        caveat="These MonoDepth2 weights learned KITTI, and are for non-commercial research. "
+        "The paper fitted its own on simulator video: see micdrop-prep fit --help.",
     ),
     "unimatch": Estimator(
         "right",
@@ -41,7 +50,12 @@ ESTIMATORS = {
         "MIT",
     ),
     "hub": Estimator(
-        "image", "relative", "hub", "depth-anything/Depth-Anything-V2-Small-hf", "Apache-2.0"
+        "image",
+        "relative",
+        "hub",
+        "depth-anything/Depth-Anything-V2-Small-hf",
+        "Apache-2.0",
+        any_model=True,
     ),
     "sgbm": Estimator("right", "px"),
     "import": Estimator("depth"),

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from micdrop import weights
 from micdrop.config import Size
 from micdrop.errors import InputError, import_extra
+from micdrop.files import expand
 
 
 def _is_metric(config: Any) -> bool:
@@ -29,7 +29,7 @@ def _is_metric(config: Any) -> bool:
 def _load(kind: str, name: str, **options: Any) -> Any:
     transformers = import_extra("transformers", "hub")
     transformers.logging.disable_progress_bar()
-    location = str(Path(name).expanduser())
+    location = str(expand(name))
     try:
         return getattr(transformers, kind).from_pretrained(
             location, trust_remote_code=False, **options

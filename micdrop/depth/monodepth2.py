@@ -20,7 +20,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from micdrop import weights as weight_files
 from micdrop.config import Size
 from micdrop.errors import InputError, unknown
-from micdrop.files import atomic
+from micdrop.files import atomic, expand
 from micdrop.networks.layers import to_map
 from micdrop.networks.winograd import Conv3x3
 from micdrop.weights import Tensors
@@ -220,7 +220,7 @@ def save(network: MonoDepth2, folder: Path, size: Size, use_stereo: bool) -> Non
 
 def fetch(weights: str) -> tuple[Tensors, dict[str, Any]]:
     """The state dict and input size for a published name, or a path as `read_pair` takes it."""
-    path = Path(weights).expanduser()
+    path = expand(weights)
     if weights in PUBLISHED:
         url, checksum = URL.format(quote(weights)), f"md5:{PUBLISHED[weights]}"
         path = weight_files.download(url, f"{weights}.zip", checksum)
@@ -242,6 +242,7 @@ def fetch(weights: str) -> tuple[Tensors, dict[str, Any]]:
 
 def build(tensors: Tensors, settings: Mapping[str, Any]) -> nn.Module:
     """The network for inference, from what `fetch` returned. Resizing is left to the caller."""
-    network = MonoDepth2()
-    network.load_state_dict(tensors)
+    with torch.device("meta"):  # drawing weights only to replace them takes as long as a frame
+        network = MonoDepth2()
+    network.load_state_dict(tensors, assign=True)
     return _Folded(network).eval().to(memory_format=torch.channels_last)

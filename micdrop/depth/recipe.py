@@ -6,7 +6,6 @@ Preparation and prediction both follow it, so a model sees in use the depth that
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from micdrop.depth import sgbm
 from micdrop.depth.encodings import UNITS, DepthEncoding
 from micdrop.depth.estimators import ESTIMATORS, Estimator, Views
 from micdrop.errors import InputError, look_up
-from micdrop.files import digest
+from micdrop.files import digest, expand
 from micdrop.images import resize
 
 if TYPE_CHECKING:
@@ -53,9 +52,9 @@ class DepthRecipe(Config):
             from micdrop.weights import fingerprint
 
             name = weights or str(kind.weights)
-            path = Path(name).expanduser()
+            path = expand(name)
             tensors, settings = kind.module().fetch(name)
-            if estimator == "hub":  # the others' files say their size, or they take any
+            if kind.any_model:
                 settings["size"] = str(kind.module().input_size(name, frame))
             return recipe.replace(
                 weights=path.resolve().name if path.exists() else name,
@@ -87,7 +86,7 @@ class DepthRecipe(Config):
     @property
     def licence(self) -> str | None:
         """Of the network's weights."""
-        known = self.weights == self.kind.weights or (self.published and self.estimator != "hub")
+        known = self.weights == self.kind.weights or (self.published and not self.kind.any_model)
         return self.kind.licence if known else "the terms that those weights came with"
 
     def __str__(self) -> str:

@@ -18,7 +18,6 @@ from torch import Tensor, nn
 
 from micdrop.depth import monodepth2
 from micdrop.networks.layers import resize
-from micdrop.weights import load_strictly
 
 SSIM_WEIGHT = 0.85
 SMOOTHNESS_WEIGHT = 1e-3
@@ -80,14 +79,6 @@ class PoseNetwork(nn.Module):
     def forward(self, earlier: Tensor, later: Tensor) -> Tensor:
         """The transform from the earlier camera to the later; `invert` it for a previous frame."""
         return rigid_transform(*self.motions(earlier, later)[:, 0].chunk(2, 1))
-
-
-def load_pose(path: Path) -> PoseNetwork:
-    """From the folder or archive with pose_encoder.pth and pose.pth, or either's path."""
-    network = PoseNetwork()
-    entries = monodepth2.read_pair(path, *POSE_FILES)
-    load_strictly(network, entries, path, monodepth2.WITHOUT_CLASSIFIER)
-    return network
 
 
 def save_pose(network: PoseNetwork, folder: Path) -> None:

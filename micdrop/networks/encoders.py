@@ -5,6 +5,7 @@ from pathlib import Path
 
 from micdrop.config import Config
 from micdrop.errors import InputError, unknown
+from micdrop.files import expand
 from micdrop.networks import mit
 from micdrop.networks.encoder import Encoder
 
@@ -26,7 +27,7 @@ class EncoderConfig(Config):
         if self.weights is None:
             return None
         named = self.weights == "pretrained"
-        path = encoder.download() if named else Path(self.weights).expanduser()
+        path = encoder.download() if named else expand(self.weights)
         encoder.load_pretrained(path)
         return path
 

@@ -1,9 +1,10 @@
 """Decode heads: DAFormer's (Hoyer et al., CVPR 2022) and DeepLabV2's (Chen et al., 2017)."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import torch
+import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -25,6 +26,15 @@ class HeadConfig(Config):
     probe: bool = False  # DAFormer's head adds a linear classifier of the last level to its logits
 
 
+def _blend(block: ConvBlock, levels: list[Tensor]) -> Tensor:
+    """A 1x1 `block` on the stack of enlarged `levels`. It convolves each while that is small."""
+    first, *others = block.conv.weight.chunk(len(levels), dim=1)
+    total = F.conv2d(levels[0], first, block.conv.bias)
+    for level, weight in zip(levels[1:], others, strict=True):
+        total = total + resize(F.conv2d(level, weight), total.shape[-2:])
+    return block.relu(block.bn(total))
+
+
 class ASPP(nn.Module):
     """DAFormer's context-aware fusion: a 1x1 branch and separable dilated ones, merged by a 3x3."""
 
@@ -36,8 +46,11 @@ class ASPP(nn.Module):
             self.branches.append(nn.Sequential(depthwise, conv_block(inputs, width)))
         self.bottleneck = conv_block(len(self.branches) * width, width, 3)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.bottleneck(torch.cat([branch(x) for branch in self.branches], dim=1))
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        plain, *dilated = self.branches
+        stack = torch.cat([resize(level, levels[0].shape[-2:]) for level in levels], dim=1)
+        branches = [_blend(cast(ConvBlock, plain), levels), *(branch(stack) for branch in dilated)]
+        return self.bottleneck(torch.cat(branches, dim=1))
 
 
 class DAFormerHead(nn.Module):
@@ -67,10 +80,10 @@ class DAFormerHead(nn.Module):
 
     def forward(self, levels: list[Tensor]) -> Tensor:
         embedded = [
-            resize(to_map(embed(to_tokens(level))), levels[0].shape[-2:])
-            for embed, level in zip(self.embed, levels, strict=True)
+            to_map(embed(to_tokens(level))) for embed, level in zip(self.embed, levels, strict=True)
         ]
-        logits = self.conv_seg(self.dropout(self.fuse(torch.cat(embedded, dim=1))))
+        fused = self.fuse(embedded) if isinstance(self.fuse, ASPP) else _blend(self.fuse, embedded)
+        logits = self.conv_seg(self.dropout(fused))
         return logits + resize(self.probe(levels[-1]), logits.shape[-2:]) if self.probe else logits
 
 

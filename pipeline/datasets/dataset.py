@@ -6,11 +6,19 @@ from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from micdrop.config import Config, Share, SizeField
 from micdrop.depth.encodings import EncodingField
 from micdrop.depth.sgbm import MAX_DISPARITY
+from micdrop.files import expand
 from pipeline import yaml_files
 from pipeline.datasets.labels import LabelTable
 
@@ -19,6 +27,7 @@ Names = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda names: [names] if isinstance(names, str) else names or []),
 ]
+TypedPath = Annotated[str, AfterValidator(yaml_files.forward_slashes)]
 
 
 class Margins(Config):
@@ -52,20 +61,20 @@ class Split(Config):
     depth: str | None = None
     only: Names = ()  # shell patterns on the id
     skip: Names = ()
-    list: str | None = None  # a text file of ids or image names, one a line
+    list: TypedPath | None = None  # a text file of ids or image names, one a line
     every: PositiveInt = 1  # keep one frame in so many
 
 
 class DatasetFile(LabelTable):
     splits: dict[str, Split | None] = Field(min_length=1)
-    root: str | None = None  # where the patterns start, from this file's folder
+    root: TypedPath | None = None  # where the patterns start, from this file's folder
     size: SizeField | None = None  # the box that stored frames are fitted to; None is native
     estimator: str | None = None
-    weights: str | None = None
+    weights: TypedPath | None = None
     depth_encoding: EncodingField | None = None
     max_disparity: PositiveFloat = Field(MAX_DISPARITY, le=1)  # for sgbm, as a share of the width
     margins: Margins = Margins()
-    mask: str | None = None  # an image, black where frames are never trained on
+    mask: TypedPath | None = None  # an image, black where frames are never trained on
     camera: Camera | None = None
     exclude: Names = ()  # ids
     download: str | None = None  # what to tell a user who lacks the files
@@ -104,11 +113,11 @@ class Dataset:
         layers = yaml_files.lineage(path, BUILT_IN, "data set")
         values: dict[str, Any] = reduce(yaml_files.merge, (own for _, own in layers))
         file = DatasetFile.parse(values, path)
-        if file.weights and (beside := path.parent / Path(file.weights).expanduser()).exists():
+        if file.weights and (beside := path.parent / expand(file.weights)).exists():
             file = file.replace(weights=str(beside))
         home = Path("data", name) if name in BUILT_IN else path.parent
         for layer, own in layers:
-            home = layer.parent / Path(own["root"]).expanduser() if own.get("root") else home
+            home = layer.parent / expand(file.root) if file.root and own.get("root") else home
         # Every folder's file may be called dataset.yaml, so that name would not tell them apart.
         stem = path.resolve().parent.name if path.stem == "dataset" else path.stem
-        return cls(stem, (root or home).expanduser().resolve(), file)
+        return cls(stem, expand(root or home).resolve(), file)

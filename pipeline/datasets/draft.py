@@ -57,6 +57,9 @@ def draft(folder: Path, path: Path) -> None:
     has_val = any(family.split == "val" for family in by_role["images"])
     for images in sorted(by_role["images"], key=lambda family: -len(family.files)):
         name = "val" if images.split == "test" and not has_val else images.split or "train"
+        # Under the same ids it is another view of those frames, such as a picture of their depth.
+        if name in splits and images.files.keys() <= splits[name]["images"].files.keys():
+            continue
         partners = {role: images.partner(by_role[role]) for role in ("labels", "right", "depth")}
         name = name if name not in splits else f"{name}{len(splits) + 1}"
         splits[name] = {"images": images} | {role: f for role, f in partners.items() if f}

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from micdrop.errors import InputError
+from micdrop.files import expand
+from pipeline.yaml_files import forward_slashes
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z]\w*)\}")
 
@@ -39,8 +41,8 @@ class Pattern:
     """
 
     def __init__(self, text: str, root: Path, suffixes: Sequence[str]) -> None:
-        self.text = normal(text).replace("\\", "/")
-        parts = Path(self.text).expanduser().parts
+        self.text = forward_slashes(normal(text))
+        parts = expand(self.text).parts
         fixed = next(
             (i for i, part in enumerate(parts) if re.search(r"[{*]", part)), len(parts) - 1
         )

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from micdrop.depth.encodings import DEPTH_SUFFIXES
 from micdrop.errors import InputError, first_few, look_up
+from micdrop.files import expand
 from micdrop.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_video, write_png
 from pipeline.datasets.dataset import Dataset, Split
 from pipeline.datasets.patterns import Pattern, normal
 from pipeline.progress import bar, log
+from pipeline.yaml_files import forward_slashes
 
 
 class Sample(NamedTuple):
@@ -81,7 +83,8 @@ def _split(
     unused: set[str],
 ) -> list[Sample]:
     """Takes the excluded ids that it meets out of `unused`."""
-    images = _select(image_pattern(dataset, split).find(), split, dataset.root)
+    present = image_pattern(dataset, split).find()
+    images = _select(present, split, dataset.root)
     videos = {id: path for id, path in images.items() if path.lower().endswith(VIDEO_SUFFIXES)}
     stills = sorted(images.keys() - videos.keys())[:: split.every]
     images = {id: images[id] for id in stills}
@@ -106,6 +109,9 @@ def _split(
             f"{name}: {text} under {dataset.root} matches {len(ids) - len(missing)} of {len(ids)} "
             f"images, and not {first_few(missing)}."
         )
+        lone = _matching(paired[-1], split) if kind == "labels" and not split.list else {}
+        if orphans := sorted(lone.keys() - present.keys() - {*ids, *dataset.file.exclude}):
+            log.warning(f"{name}: {len(orphans)} labels have no image: {first_few(orphans)}.")
         if kind == "labels" and text and missing:
             log.warning(f"{report} Those {len(missing)} frames are unlabelled.")
         elif kind != "labels" and kind in partners and missing:
@@ -119,14 +125,17 @@ def _split(
 
 def _select(images: dict[str, str], split: Split, root: Path) -> dict[str, str]:
     if split.list and images:
-        images = _listed(images, root / Path(split.list).expanduser())
+        images = _listed(images, root / expand(split.list))
+    return _matching(images, split)
 
+
+def _matching(files: dict[str, str], split: Split) -> dict[str, str]:
     def matches(id: str, patterns: Sequence[str]) -> bool:
         return any(fnmatch.fnmatchcase(id, normal(pattern)) for pattern in patterns)
 
     return {
         id: path
-        for id, path in images.items()
+        for id, path in files.items()
         if matches(id, split.only or "*") and not matches(id, split.skip)
     }
 
@@ -141,7 +150,7 @@ def _listed(images: dict[str, str], listing: Path) -> dict[str, str]:
     for id, path in images.items():
         by_name.setdefault(normal(Path(path).name), []).append(id)
     chosen = {}
-    for line in (normal(line.strip().replace("\\", "/")) for line in lines):
+    for line in (normal(forward_slashes(line.strip())) for line in lines):
         if not line or line.startswith("#"):
             continue
         entry = PurePosixPath(line)

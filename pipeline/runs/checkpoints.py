@@ -15,8 +15,8 @@ FORMAT = 1
 def save(path: Path, state: weights.Tensors, step: int) -> None:
     if not torch.stack([tensor.isfinite().all() for tensor in state.values()]).all():
         raise InputError(
-            f"The weights are not finite at step {step}. The last checkpoint is intact. "
-            "Lower the rates, or try --precision float32."
+            f"The weights are not finite at step {step}. Earlier checkpoints are intact. "
+            "Go on with --precision float32, or start a new --out with lower rates."
         )
     about = {"format": FORMAT, "step": step, "sha256": weights.fingerprint(state)}
     weights.save(path, state, {"checkpoint": json.dumps(about)})

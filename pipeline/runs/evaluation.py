@@ -9,6 +9,7 @@ from micdrop import metrics
 from micdrop.card import is_model
 from micdrop.config import Size
 from micdrop.errors import InputError
+from micdrop.files import expand
 from micdrop.model import Model
 from micdrop.runtime import Runtime
 from pipeline.prefetch import ahead
@@ -68,7 +69,7 @@ def evaluate(
     runtime: Runtime,
 ) -> Entry:
     """Score a run, a model file, or with `manifest_name` a published checkpoint."""
-    path = path.expanduser()
+    path = expand(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run folder or a model file.")
     file = Run(path).final if (path.is_dir() and not manifest_name) or Run(path).exists() else path

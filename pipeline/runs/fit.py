@@ -15,7 +15,7 @@ from micdrop.adaptation.optimiser import moments, restore_moments
 from micdrop.config import Config, SizeField
 from micdrop.depth import monodepth2, self_supervision
 from micdrop.errors import InputError
-from micdrop.files import digest, write_text
+from micdrop.files import digest, expand, write_text
 from micdrop.runtime import Runtime
 from pipeline.datasets.dataset import Dataset
 from pipeline.folders import claim
@@ -46,7 +46,7 @@ class _Networks(nn.Module):
         self.depth = monodepth2.MonoDepth2()
         self.pose = self_supervision.PoseNetwork() if sequences else None
         if encoder != "none":
-            path = Path(encoder).expanduser()
+            path = expand(encoder)
             if encoder == "pretrained":
                 path = weights.from_hub("timm/resnet18.a1_in1k", "model.safetensors")
             for network in filter(None, [self.depth, self.pose]):

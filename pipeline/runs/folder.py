@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from micdrop.errors import InputError, refuse_newer
-from micdrop.files import write_text
+from micdrop.files import expand, write_text
 from pipeline import yaml_files
 from pipeline.runs.manifest import PATHS, TrainingManifest, flatten, load_manifest
 
@@ -75,8 +75,8 @@ class Run:
         values = manifest.model_dump(mode="json")
         for key in PATHS:  # whole, so that they mean the same from any folder
             text = manifest.settings()[key]
-            if text and Path(text).expanduser().exists():
-                whole = str(Path(text).expanduser().resolve())
+            if text and expand(text).exists():
+                whole = str(expand(text).resolve())
                 values = yaml_files.merge(values, yaml_files.nest(key, whole))
         versions = {package: version(package) for package in ("micdrop-uda", "torch", "timm")}
         values["provenance"] = {

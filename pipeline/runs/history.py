@@ -70,8 +70,8 @@ class History:
         for index in np.flatnonzero(~np.isfinite(losses))[:1]:
             raise InputError(
                 f"The loss is not finite at {self.phase} step {step - len(ids) + 1 + index}, on "
-                f"{', '.join(ids[index])}. The last checkpoint is intact. If those frames look "
-                "right, lower the optimiser's rates or try --precision float32."
+                f"{', '.join(ids[index])}. Earlier checkpoints are intact. If those frames look "
+                "right, go on with --precision float32, or start a new --out with lower rates."
             )
         now = time.perf_counter()
         record: Record = {"phase": self.phase, "step": step}

@@ -216,13 +216,17 @@ def _beside(path: Path, values: dict[str, Any]) -> dict[str, Any]:
     """Let a relative path in a user's file mean the thing beside that file, where there is one."""
     flat = flatten(values)
     for key in PATHS:
-        if isinstance(text := flat.get(key), str) and (there := path.parent / text).exists():
+        if not isinstance(text := flat.get(key), str) or text == "pretrained":
+            continue
+        text = yaml_files.forward_slashes(text)
+        if (there := path.parent / text).exists():
             if Path(text).exists() and not there.samefile(text):
                 raise InputError(
                     f"{path}: {key} could be {there.resolve()} or {Path(text).resolve()}. "
                     "Give the whole path."
                 )
-            values = yaml_files.merge(values, yaml_files.nest(key, str(there)))
+            text = str(there)
+        values = yaml_files.merge(values, yaml_files.nest(key, text))
     return values
 
 

@@ -14,7 +14,7 @@ from micdrop.errors import InputError, first_few
 from micdrop.model import Model
 from pipeline.datasets.patterns import normal, walk
 from pipeline.prefetch import ahead
-from pipeline.progress import bar
+from pipeline.progress import bar, log
 
 INPUT_SUFFIXES = images.IMAGE_SUFFIXES + images.VIDEO_SUFFIXES
 OVERLAYS = "overlays"
@@ -137,6 +137,8 @@ def predict_files(
 ) -> int:
     """Write a mask for each frame, and return their number. Threads read and write the files."""
     supplied = model.card.depth and any(item.depth for item in items)
+    if not model.card.depth and any(item.depth or item.right for item in items):
+        log.warning("This model takes RGB alone, so --depth and --right are not used.")
     encoding = model.import_recipe(encoding_name).encoding if supplied else None
     stereo = model.card.depth and model.card.depth.kind.reads == "right" and not supplied
 
@@ -149,7 +151,8 @@ def predict_files(
             try:
                 mask = model.predict(frame.image, frame.right, frame.depth, encoding)
             except InputError as error:
-                raise InputError(f"{frame.item.path}: {error}") from None
+                files = " with ".join(str(path) for path in frame.item[1:] if path)
+                raise InputError(f"{files}: {error}") from None
             if (
                 stereo
                 and index == 0

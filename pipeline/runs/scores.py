@@ -102,6 +102,11 @@ def score_masks(folder: Path, dataset: Dataset, split: str, skip: Sequence[str])
                 f"{masks[sample.id]} has the value {strange[0]}, but train ids are 0 to "
                 f"{len(classes) - 1}. Does it hold the data set's raw ids?"
             )
+        if len(classes) == 2 and not (mask == 1).any() and (mask[truth != IGNORE] == IGNORE).any():
+            raise InputError(
+                f"{masks[sample.id]} has the value 255, which means no prediction. "
+                f"Save '{classes[1]}' as its train id, 1."
+            )
         return metrics.overlaps(truth, mask.astype(np.uint8), len(classes))
 
     counts = sum(

@@ -9,7 +9,7 @@ from micdrop import weights
 from micdrop.card import is_model, read_card, read_tensors
 from micdrop.config import Class
 from micdrop.errors import InputError
-from micdrop.files import sha256
+from micdrop.files import expand, sha256
 from micdrop.networks.architecture import load_published
 from micdrop.networks.encoders import build_encoder
 from micdrop.networks.segmenter import Segmenter
@@ -17,7 +17,7 @@ from pipeline.runs.manifest import PHASES, TrainingManifest
 
 
 def checkpoint_file(manifest: TrainingManifest) -> Path:
-    path = Path(str(manifest.baseline.checkpoint)).expanduser()
+    path = expand(str(manifest.baseline.checkpoint))
     if (path / "manifest.yaml").exists():
         path /= "baseline.safetensors"
     if not path.exists():

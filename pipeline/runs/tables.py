@@ -58,8 +58,13 @@ def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     for entry in entries:
         # Each seed's run may start from that seed's own baseline.
         settings = re.sub(r"seed[-_]?\d+", "seed", json.dumps(entry.settings | {"seed": None}))
-        key = [entry.name, entry.phase, settings, entry.score.classes, entry.score.left_out]
-        groups.setdefault(json.dumps(key), []).append(entry)
+        origin = re.sub(r"seed \d+$", "", entry.score.origin)
+        key = json.dumps(
+            [entry.name, entry.phase, settings, origin, entry.score.classes, entry.score.left_out]
+        )
+        while entry.seed in [member.seed for member in groups.get(key, [])]:
+            key += "+"  # the same seed again is another model, and no repetition
+        groups.setdefault(key, []).append(entry)
     labelled: dict[str, list[Entry]] = {}
     for members in groups.values():
         first = members[0]

@@ -18,6 +18,7 @@ from micdrop.depth.estimators import ESTIMATORS
 from micdrop.depth.recipe import DepthRecipe
 from micdrop.depth.sgbm import looks_swapped
 from micdrop.errors import InputError, first_few, look_up
+from micdrop.files import expand
 from micdrop.images import read_image
 from pipeline.datasets.dataset import Dataset
 from pipeline.datasets.samples import Sample, find_samples
@@ -63,7 +64,7 @@ def prepare(request: Request) -> Path:
     if request.size:
         size = None if request.size == "native" else Size.parse(request.size)
         name = f"{name}-{size or 'native'}"
-    store = (request.out or Path("stores", name)).expanduser()
+    store = expand(request.out or Path("stores", name))
     estimator = request.estimator or file.default_estimator
     kind = look_up(ESTIMATORS, estimator, "estimator")
     weights = request.weights or (file.weights if estimator == file.default_estimator else None)
@@ -157,7 +158,7 @@ def _check_no_silent_swap(
 def _keep_inference_size(recipe: DepthRecipe, old: dict[str, Any]) -> DepthRecipe:
     """A hub model's size follows the frames, and adding a frame must not redo the others."""
     earlier = old.get("depth") or {}
-    if recipe.estimator == "hub" and earlier.get("weights_hash") == recipe.weights_hash:
+    if recipe.kind.any_model and earlier.get("weights_hash") == recipe.weights_hash:
         return recipe.replace(settings=recipe.settings | {"size": earlier["settings"]["size"]})
     return recipe
 
@@ -169,11 +170,8 @@ def _announce(recipe: DepthRecipe, request: Request) -> None:
 
         where = f" on {Runtime.choose(request.device, request.precision)}"
     log.info(f"Depth: {recipe}{where}")
-    if recipe.estimator == "monodepth2" and recipe.published:
-        log.warning(
-            "These MonoDepth2 weights learned KITTI, and are for non-commercial research. "
-            "The paper fitted its own on simulator video: see micdrop-prep fit --help."
-        )
+    if recipe.published and recipe.kind.caveat:
+        log.warning(recipe.kind.caveat)
 
 
 def _check_views(samples: Sequence[Sample]) -> None:
@@ -227,7 +225,7 @@ def _check_space(store: Path, plan: Plan) -> None:
 def _read_mask(dataset: Dataset) -> str | None:
     if dataset.file.mask is None:
         return None
-    path = dataset.root / Path(dataset.file.mask).expanduser()
+    path = dataset.root / expand(dataset.file.mask)
     usable = read_image(path).any(axis=-1)
     if not usable.any():
         raise InputError(f"The mask {path} is all black, which leaves nothing to train on.")

@@ -18,7 +18,7 @@ from PIL import Image
 from micdrop.config import Size
 from micdrop.depth.recipe import normalise
 from micdrop.errors import InputError, look_up
-from micdrop.files import sha256
+from micdrop.files import expand, sha256
 from micdrop.images import resize_labels
 from pipeline.datasets.dataset import BUILT_IN, Margins
 from pipeline.progress import bar
@@ -45,7 +45,7 @@ class Store:
     """A finished store whose files are all there. `thorough` hashes every one of them."""
 
     def __init__(self, path: Path, thorough: bool = False) -> None:
-        self.path = path = path.expanduser()
+        self.path = path = expand(path)
         if not (path / layout.MANIFEST).exists():
             if (path / layout.PLAN).exists():
                 raise InputError(

@@ -170,7 +170,9 @@ def _read_label(table: LabelTable, row: Row) -> np.ndarray:
 
 def _prepare_depth(maker: DepthMaker, row: Row, size: Size) -> np.ndarray:
     sample, encoding = row.sample, maker.recipe.encoding
-    if sample.depth and encoding and row.native != UNREADABLE:
+    if sample.depth and encoding:
+        if row.native == UNREADABLE:
+            read_image(sample.image)  # for its error, which says more than a wrong shape would
         views = Views(size, np.empty(0), depth=encoding.read(sample.depth))
     else:
         views = Views(

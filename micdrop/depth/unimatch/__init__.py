@@ -5,7 +5,6 @@ the network, and tested against outputs of github.com/autonomousvision/unimatch.
 """
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from micdrop import weights as weight_files
 from micdrop.depth.unimatch.matching import stretch
 from micdrop.depth.unimatch.network import UniMatch
 from micdrop.errors import InputError, unknown
+from micdrop.files import expand
 from micdrop.networks.layers import to_map
 from micdrop.weights import Tensors
 
@@ -37,7 +37,7 @@ PUBLISHED = (
 
 def fetch(weights: str) -> tuple[Tensors, dict[str, Any]]:
     """The state dict for a published name or a path, and which variant it belongs to."""
-    path = Path(weights).expanduser()
+    path = expand(weights)
     if weights in PUBLISHED:
         path = weight_files.download(URL.format(weights), f"{weights}.pth")  # no checksum is listed
     elif not path.exists():
