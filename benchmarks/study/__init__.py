@@ -1,0 +1,1 @@
+"""What adaptation, depth and complementary dropout each add. See docs/results.md."""

@@ -1,0 +1,69 @@
+"""How far the estimators' depth lies from the truth."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from micdrop.config import Size
+from micdrop.depth.estimators import Views
+from micdrop.depth.recipe import DepthMaker, DepthRecipe
+from micdrop.files import write_text
+from micdrop.images import read_image, read_values
+from micdrop.runtime import Runtime
+from pipeline.datasets import streets
+
+FARTHEST = 80  # metres, as is usual for driving scenes
+Pair = tuple[Path, Path, np.ndarray, float]  # left, right, disparity (0: unknown), focal * baseline
+
+
+def _rendered(out: Path) -> Iterator[Pair]:
+    folder = out / "streets/camera/test"
+    for left in sorted(folder.glob("left/*/*.png")):
+        name = left.relative_to(folder / "left")
+        metres = read_values(folder / "depth" / name) / 100
+        product = streets.FOCAL * metres.shape[1] * streets.BASELINE
+        yield left, folder / "right" / name, product / metres, product
+
+
+def _kitti(samples: Path) -> Iterator[Pair]:
+    folder = samples / "stereo/kitti2015/training"
+    for left in sorted(folder.glob("image_2/*.png")):
+        disparity = read_values(folder / "disp_occ_0" / left.name) / 256
+        yield left, folder / "image_3" / left.name, disparity, 721 * 0.54
+
+
+def _cityscapes(samples: Path) -> Iterator[Pair]:
+    for path in sorted(samples.glob("originals/cityscapes/disparity/*/*/*.png")):
+        left, right = (
+            Path(str(path).replace("disparity", side)) for side in ("leftImg8bit", "rightImg8bit")
+        )
+        yield left, right, (read_values(path) - 1.0).clip(0) / 256, 2262 * 0.21
+
+
+def _errors(maker: DepthMaker, pair: Pair) -> tuple[float, float]:
+    """The mean relative error of depth, and the share of pixels within a factor of 1.25."""
+    left, right, truth, product = pair
+    near = truth > product / FARTHEST
+    views = Views(Size.of(truth), read_image(left), read_image(right))
+    estimate, truth = maker(views).astype(float)[near], truth[near]
+    if maker.recipe.unit == "relative":
+        estimate *= np.median(truth) / np.median(estimate)
+    ratio = truth / estimate.clip(product / FARTHEST)
+    return np.abs(ratio - 1).mean(), (np.maximum(ratio, 1 / ratio) < 1.25).mean()
+
+
+def measure_depth(out: Path, samples: Path) -> None:
+    sets = {
+        "Rendered camera, true depth": list(_rendered(out)),
+        "KITTI 2015, LiDAR": list(_kitti(samples)),
+        "Cityscapes, its official stereo": list(_cityscapes(samples)),
+    }
+    rows = {f"{name}: {len(pairs)}": [] for name, pairs in sets.items()}
+    for estimator, weights in (("sgbm", None), ("monodepth2", str(out / "monodepth2"))):
+        recipe = DepthRecipe.choose(estimator, weights, None, Size(256, 128))
+        maker = DepthMaker(*recipe, Runtime.choose())
+        for row, pairs in zip(rows.values(), sets.values(), strict=True):
+            row += np.mean([_errors(maker, pair) for pair in pairs], axis=0).tolist()
+    write_text(out / "depth.json", json.dumps(rows))
