@@ -12,5 +12,6 @@ baseline: {steps: 260, warm_start: true}
 micdrop:
   steps: 80
   rate: 0.25
+  masking: none  # a phase this short loses more to the mask than it gains
   encoder: {name: mit-tiny, weights: null}
 checkpoint_every: 100

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from benchmarks.study.trials import CHOICES, FUSIONS, LONG, MASKINGS, SEEDS
+from benchmarks.study.trials import CHOICES, FUSIONS, MASKINGS, SEEDS
 from micdrop.files import write_text
 
 Metric = Callable[[dict[str, Any]], float]
@@ -19,6 +19,7 @@ CONTROL = "fusion=none"
 STAGES = {  # label: trial, phase
     "Source only": ("adapted", "source_only"),
     "Source only, as long as adapted": ("source-only", "source_only"),
+    "The same, with no colour changes": ("no-recolouring", "source_only"),
     "Adapted": ("adapted", "baseline"),
     "Adapted for longer: the control": (CONTROL, "micdrop"),
     "MICDrop": ("micdrop", "micdrop"),
@@ -71,16 +72,8 @@ def _streets(get: Results) -> list[str]:
     headers = ["mIoU", "Over control", "Boundary", "Thin", "Large", "Coarse depth", "Blank depth"]
     choices = {name: get(name, "micdrop", "val") for name in ["micdrop", *CHOICES, "stereo-source"]}
     choices["statistics=student"] = get("micdrop", "micdrop", "student-statistics")
-    longer = {
-        name: [
-            get(f"{name}-{LONG}", "micdrop", "test") - base
-            for base in (0, get(f"{CONTROL}-{LONG}", "micdrop", "test"))
-        ]
-        for name in (CONTROL, "micdrop", "masking=none")
-    }
     return [
         _table("Rendered streets, test", headers, main),
-        _table(f"A depth phase of {LONG} steps, test", headers[:2], longer),
         _table(
             "Open choices, val",
             ["mIoU", "Over the default"],

@@ -43,12 +43,11 @@ def _streets(name: str, *settings: str, source: str = "simulator") -> Trial:
     return Trial(name, "streets", source, "camera", settings)
 
 
-def _depth_phase(change: str, steps: int = DEPTH_STEPS, source: str = "simulator") -> Trial:
-    """`change` is NAME or KEY=VALUE, where KEY is one of the `micdrop` phase."""
-    settings = ["source_only.steps=0", f"micdrop.steps={steps}"]
+def _depth_phase(change: str, source: str = "simulator") -> Trial:
+    """`change` is a name, or KEY=VALUE for a key of the `micdrop` phase."""
+    settings = ["source_only.steps=0", f"micdrop.steps={DEPTH_STEPS}"]
     settings += [f"micdrop.{change}"] * ("=" in change)
-    name = change if steps == DEPTH_STEPS else f"{change}-{steps}"
-    return _streets(name, *settings, source=source)._replace(after="adapted")
+    return _streets(change, *settings, source=source)._replace(after="adapted")
 
 
 _PLAIN = f"source_only.steps={SOURCE_STEPS + ADAPT_STEPS}", "baseline.steps=0", "micdrop.steps=0"
@@ -61,18 +60,17 @@ BASES = [
         "micdrop.steps=0",
     ),
     _streets("source-only", *_PLAIN),
+    _streets("no-recolouring", *_PLAIN, "self_training.recolour_source=false"),
     _streets("ceiling", *_PLAIN, source="camera"),
 ]
 CHOICES = ["depth_share=[0.9,0.1]", "depth_share=[0.5,0.2]", "block=8", "block=32"]
 CHOICES += ["start_scale=0.01", "start_scale=0.1"]
 MASKINGS = [f"masking={name}" for name in ("none", "rgb", "independent", "per-level")]
 FUSIONS = [f"fusion={name}" for name in ("add", "local", "global", "cmx")]
-LONG = 3 * DEPTH_STEPS
 STREETS = [
     *BASES,
     *map(_depth_phase, ["micdrop", *CHOICES, "fusion=none", *MASKINGS, *FUSIONS]),
     _depth_phase("stereo-source", source="simulator-stereo"),
-    *(_depth_phase(change, LONG) for change in ("micdrop", "masking=none", "fusion=none")),
 ]
 
 
