@@ -16,7 +16,7 @@ from benchmarks.scale import measure
 from micdrop.config import Size
 from micdrop.images import resize_labels, write_png
 
-CASES = [(10, Size(64, 64), 2), (1000, Size(64, 64), 2), (2, Size(3840, 2160), 150)]
+CASES = [(10, Size(64, 64), 2), (10_000, Size(64, 64), 2), (2, Size(3840, 2160), 150)]
 
 
 def column(folder: Path, frames: int, size: Size, classes: int) -> dict[str, str]:

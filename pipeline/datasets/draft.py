@@ -22,7 +22,7 @@ from pipeline.progress import bar
 
 LABELS_READ = 1000
 ESTIMATOR_ADVICE = {
-    "import": "the depth files above",
+    "import": "the depth files above; for a simulator, the target's estimator does a little better",
     "sgbm": "stereo with no download; unimatch is sharper, and wants a GPU",
     "hub": "Depth Anything V2 Small, for a single camera; needs pip install '.[hub]'",
 }
