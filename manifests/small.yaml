@@ -1,4 +1,4 @@
-# A frozen DINOv2-S for any two stores, in under ten minutes on two cores.
+# A frozen DINOv2-S for any two stores, in about ten minutes on a CPU.
 source_size: 720x720
 target_size: 720x720
 crop: 224

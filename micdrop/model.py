@@ -154,16 +154,17 @@ def _argmax(logits: Tensor, size: Size) -> Tensor:
     """The best class of (1, C, h, w) logits at each pixel of `size`, resized strip by strip."""
     (classes, height), tokens = logits.shape[1:3], to_tokens(logits)
     rows = (torch.arange(size.height, device=logits.device) + 0.5) * (height / size.height) - 0.5
-    labels = []
-    for at in rows.clamp(0, height - 1).split(max(1, LOGITS_AT_ONCE // (classes * size.width))):
+    # Filled in place: small results left between the strips would keep their memory from reuse.
+    mask = torch.empty(size.shape, dtype=torch.uint8, device=logits.device)
+    count = max(1, LOGITS_AT_ONCE // (classes * size.width))
+    for at, part in zip(rows.clamp(0, height - 1).split(count), mask.split(count), strict=True):
         strip = tokens.index_select(1, at.long())
         if height != size.height:
             strip.lerp_(tokens.index_select(1, at.ceil().long()), at.frac()[:, None, None])
         strip = to_tokens(resize(to_map(strip), (len(at), size.width)))[0]
         # numpy's is vectorised, and torch's on a CPU is not.
-        best = torch.from_numpy(strip.numpy().argmax(-1)) if strip.is_cpu else strip.argmax(-1)
-        labels.append(best.to(torch.uint8))
-    return torch.cat(labels)
+        part.copy_(torch.from_numpy(strip.numpy().argmax(-1)) if strip.is_cpu else strip.argmax(-1))
+    return mask
 
 
 def _checked(image: np.ndarray | None, name: str) -> np.ndarray:
