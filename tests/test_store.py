@@ -212,7 +212,7 @@ def test_a_full_disk_keeps_the_finished_shards(dataset, small_shards, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr("micdrop.pipeline.store.shards.sync", sync)
         prep("depth", "--dataset", dataset, "--out", "store", "--workers", 0, fails="disk is full")
-    assert computed(dataset) == {"label": 0, "rgb": 0, "depth": 8}
+    assert computed(dataset) == {"label": 0, "rgb": 4, "depth": 8}
     assert_as_if_fresh(dataset)
 
 

@@ -17,7 +17,7 @@ from micdrop.pipeline.datasets.reading import SampleReader
 from micdrop.pipeline.datasets.samples import Sample
 from micdrop.pipeline.folders import claim
 from micdrop.pipeline.progress import log
-from micdrop.pipeline.store import checks, layout, masks, shards
+from micdrop.pipeline.store import checks, jobs, layout, masks
 from micdrop.pipeline.store.history import PlanRecord
 from micdrop.pipeline.store.plan import StorePlan
 from micdrop.pipeline.store.reader import Store
@@ -90,7 +90,7 @@ def prepare(
             total = sum(map(len, samples.values()))
             workers = worker_count(recipe, total, largest.fit(box), largest, device)
         pool = stack.enter_context(start(workers, scheduler))
-        stack.callback(shards.release_estimator)
+        stack.callback(jobs.release_estimator)
         rows = {split: scan(split, samples[split], file, pool) for split in sorted(samples)}
         image_range = checks.choose_image_range(rows, file.image_range, old)
         plan = StorePlan(rows, box, file, None if chosen == "none" else recipe, image_range)

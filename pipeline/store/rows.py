@@ -47,11 +47,9 @@ class Row(NamedTuple):
             return np.full(self.label_size.shape, IGNORE, np.uint8)
         return reader.label(self.sample)
 
-    def views(self, reader: SampleReader, size: Size, with_image: bool = True) -> Views:
-        """What an estimator takes to make a map of `size`."""
-        # An unreadable image's own error says more than a wrong shape would.
-        with_image |= self.native == UNREADABLE
-        image = reader.image(self.sample) if with_image else np.empty(0)
+    def views(self, reader: SampleReader, size: Size, image: np.ndarray | None = None) -> Views:
+        """What an estimator takes to make a map of `size`. The `image` is read unless given."""
+        image = reader.image(self.sample) if image is None else image
         return Views(size, image, reader.right(self.sample), reader.depth(self.sample))
 
 

@@ -86,10 +86,11 @@ def worker_count(recipe: DepthRecipe, frames: int, stored: Size, native: Size, d
             wanted = 1 if ":" in device else torch.cuda.device_count()
     shards = -(-frames // layout.SHARD_ROWS)
 
-    # A shard is held raw, in chunks and compressed; decoding makes a few copies of a frame.
+    # A shard is held raw, in chunks and compressed, beside another raw one. Decoding makes a few
+    # copies of a frame.
     shard_bytes = min(layout.SHARD_BYTES, 3 * layout.SHARD_ROWS * stored.width * stored.height)
     decoding_bytes = 60 * native.width * native.height
-    each = 2 * 10**8 + 3 * shard_bytes + decoding_bytes + recipe.build().working_bytes(stored)
+    each = 2 * 10**8 + 4 * shard_bytes + decoding_bytes + recipe.build().working_bytes(stored)
     memory = min(MEMORY_LIMIT, psutil.virtual_memory().available)
     return max(1, min(wanted, shards, int(0.8 * memory // each)))
 

@@ -3,7 +3,9 @@
 import shlex
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,10 @@ from micdrop.files import digest, sha256, sync, write_text
 from micdrop.pipeline.progress import bar, log
 from micdrop.pipeline.store import layout
 from micdrop.pipeline.store.history import PlanRecord
+from micdrop.pipeline.store.jobs import Job, write_shards
 from micdrop.pipeline.store.layout import FileRecord, Manifest, SplitRecord
 from micdrop.pipeline.store.plan import StorePlan
-from micdrop.pipeline.store.shards import Job, Shard, write_shard
+from micdrop.pipeline.store.shards import Shard, Wanted
 from micdrop.pipeline.store.workers import Workers
 
 
@@ -70,33 +73,35 @@ class Writer:
         shutil.rmtree(scratch)
         write_text(stamp, wanted)
 
-    def _jobs(self, array: str) -> Iterator[Job]:
-        earlier: dict[str, Shard] = {}
+    def _donors(self, array: str) -> dict[str, Shard]:
+        """The shards of earlier layouts, by the keys of their rows."""
+        donors: dict[str, Shard] = {}
         for receipt in self.previous.glob(f"*/{array}/receipts/*.json"):
             shard = Shard(receipt.parent.parent, int(receipt.stem))
-            earlier |= dict.fromkeys((shard.receipt() or {}).get("keys", ()), shard)
+            donors |= dict.fromkeys((shard.receipt() or {}).get("keys", ()), shard)
+        return donors
+
+    def _jobs(self, arrays: Sequence[str]) -> Iterator[Job]:
+        """Shards that hold the same rows share a job, as all do but those of very large frames."""
+        earlier = {array: self._donors(array) for array in arrays}
+        settings = self.plan.reader, self.plan.recipe, self.device, self.precision
         for split, rows in self.plan.splits.items():
-            sizes, keys = self.plan.sizes(split, array), list(self.plan.keys(split, array))
-            for shard, part in self._shards(split, array):
-                donors = sorted({earlier[key] for key in keys[part] if key in earlier})
-                yield Job(
-                    shard,
-                    rows[part],
-                    sizes[part],
-                    keys[part],
-                    donors,
-                    self.plan.reader,
-                    self.plan.recipe,
-                    self.device,
-                    self.precision,
-                )
+            by_rows: dict[tuple[int, int], dict[str, Wanted]] = defaultdict(dict)
+            for array in arrays:
+                sizes, keys = self.plan.sizes(split, array), list(self.plan.keys(split, array))
+                for shard, part in self._shards(split, array):
+                    donors = {earlier[array][key] for key in keys[part] if key in earlier[array]}
+                    wanted = Wanted(shard, sizes[part], keys[part], sorted(donors))
+                    by_rows[part.start, min(part.stop, len(rows))][array] = wanted
+            for (first, end), shards in by_rows.items():
+                yield Job(self.store, split, rows[first:end], shards, *settings)
 
     def write(self, workers: Workers) -> None:
         """Bring every array up to date, as far as the frames can be read."""
-        for array in self.plan.arrays:
-            self._write_array(array, workers)
-            if self.faults and array == "label":
-                break
+        labels, *pictures = self.plan.arrays
+        self._write_arrays([labels], workers)
+        if not self.faults:
+            self._write_arrays(pictures, workers)
         if self.faults:
             listed = "\n  ".join(list(self.faults.values())[:10])
             example = shlex.quote(next(iter(self.faults)))
@@ -106,22 +111,24 @@ class Writer:
                 "Then run this again: the rest is kept."
             )
 
-    def _write_array(self, array: str, workers: Workers) -> None:
-        """Bring one array of every split up to date, noting frames that cannot be read."""
-        for split in self.plan.splits:
+    def _write_arrays(self, arrays: Sequence[str], workers: Workers) -> None:
+        """Bring these arrays of every split up to date, noting frames that cannot be read."""
+        for split, array in product(self.plan.splits, arrays):
             self._lay_out(split, array)
-        total, computed = sum(map(len, self.plan.splits.values())), 0
-        with bar(total=total, desc=array, unit="frame") as progress:
-            for outcome in workers.map(write_shard, self._jobs(array)):
+        total, computed, done = sum(map(len, self.plan.splits.values())), Counter[str](), 0
+        with bar(total=total, desc=" and ".join(arrays), unit="frame") as progress:
+            for outcome in workers.map(write_shards, self._jobs(arrays)):
                 computed += outcome.computed
                 for frame, fault in outcome.faults.items():
                     # Those of labels end the work at once, and are listed then.
-                    if frame not in self.faults and array != "label":
+                    if frame not in self.faults and "label" not in arrays:
                         log.warning(fault)
                     self.faults.setdefault(frame, fault)
-                progress.update(outcome.rows)
-        if computed < total:
-            log.info(f"{array}: computed {computed} of {total} frames.")
+                before, done = done, done + outcome.done
+                progress.update(done // len(arrays) - before // len(arrays))
+        for array in arrays:
+            if computed[array] < total:
+                log.info(f"{array}: computed {computed[array]} of {total} frames.")
 
     def _record(self, split: str) -> SplitRecord:
         """Write the split's per-row tables, and list its files."""
