@@ -3,6 +3,7 @@
 Those that take `device` run on a GPU too. On the CPU they use a stand-in for CUDA graphs.
 """
 
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -177,6 +178,40 @@ def test_failed_compiling_is_said_once_and_training_goes_on(store, device, monke
     assert learner.compile_seconds is None and learner.graph.replays
     assert caplog.text.count("Compiling failed") == 1 and "find C compiler" in caplog.text
     assert_as_eager(learner, losses, store, device)
+
+
+@pytest.mark.gpu
+def test_deleting_another_graph_leaves_the_steps_graph_whole(store):
+    """As each validation does with its model's."""
+    spec, sampler, student = setting(store, f"micdrop.steps={STEPS}")
+    learner, losses = Trainer(student, spec, Runtime.choose("cuda", "float32")), []
+    for index in range(STEPS):
+        losses.append(float(learner(index, *sampler(index)[:3])["mixed_loss"]))
+        other = graphs.Graphed(nn.Linear(256, 256).cuda().requires_grad_(False))
+        for _ in range(STEPS):
+            other(torch.ones(256, 256, device="cuda"))
+        assert other.replays
+        del other
+        gc.collect()
+        torch.cuda.empty_cache()
+    assert learner.graph.replays
+    assert_as_eager(learner, losses, store, "cuda")
+
+
+def test_convolutions_are_tuned_for_the_step_alone(store, device):
+    spec, sampler, student = setting(store, f"micdrop.steps={STEPS}")
+    learner, seen = Trainer(student, spec, Runtime.choose(device, "float32")), set()
+    student.head.register_forward_hook(lambda *_: seen.add(torch.backends.cudnn.benchmark))
+    learner(0, *sampler(0)[:3])
+    assert seen == {True} and not torch.backends.cudnn.benchmark
+
+
+def test_full_shared_memory_stops_training_with_a_cure(store, monkeypatch):
+    def fail(storage):
+        raise RuntimeError("unable to allocate shared memory: No space left on device")
+
+    monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", fail, raising=True)
+    train(store, "run", "baseline.steps=2", "micdrop.steps=0", "workers=1", fails=["--shm-size"])
 
 
 @pytest.mark.gpu

@@ -18,7 +18,7 @@ from micdrop.adaptation.optimiser import (
 )
 from micdrop.adaptation.schedules import ema_decay, lr_factor
 from micdrop.adaptation.step import Batch, Log, Objective, Step
-from micdrop.kernels.graphs import Graphed, try_compiling, uncompile
+from micdrop.kernels.graphs import Graphed, try_compiling, tuning_convolutions, uncompile
 from micdrop.networks.heads import Head
 from micdrop.networks.segmenter import Segmenter
 from micdrop.runtime import Runtime
@@ -80,24 +80,23 @@ class Trainer:
         if spec.checkpoint_activations:
             for encoder in student.encoders:
                 encoder.checkpoint_activations()
-        tuned = spec.accelerate and runtime.has_graphs
-        if tuned:
-            torch.backends.cudnn.benchmark = True
-        self.wants_compiling = tuned and spec.steps >= COMPILE_FROM
+        self.tuned = spec.accelerate and runtime.has_graphs
+        self.wants_compiling = self.tuned and spec.steps >= COMPILE_FROM
         self.compile_seconds: float | None = None  # once compiling has worked
         # Recomputing activations saves the generator's state, which a capture forbids.
-        graphed = tuned and not spec.checkpoint_activations
+        graphed = self.tuned and not spec.checkpoint_activations
         self.graph = Graphed(self._on_this_rank, only_thread=True) if graphed else None
 
     def __call__(self, index: int, batch: Batch, draws: Draws, seed: int) -> Log:
         """Take step `index`. `seed` decides dropout. The results stay on the device."""
         batch, draws = self.runtime.send((batch, draws))
-        if self.wants_compiling:
-            self._compile(batch, draws)
-        self.runtime.seed(seed)
         self.ema_decay.fill_(self.spec.ema_decay(index))
         self.optimiser.schedule(self.spec.lr_factor(index))
-        log = (self.graph or self._on_this_rank)(batch, draws)
+        with tuning_convolutions(self.tuned):
+            if self.wants_compiling:
+                self._compile(batch, draws)
+            self.runtime.seed(seed)
+            log = (self.graph or self._on_this_rank)(batch, draws)
         if dist.is_initialized():
             dist.all_reduce(self.optimiser.gradient.div_(dist.get_world_size()))
             self.optimiser.step()

@@ -39,6 +39,7 @@ T = TypeVar("T")
 Pictures = list[np.ndarray] | list[str] | Sequence[os.PathLike[str]]
 
 BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**21}  # on a CPU, larger batches only leave the cache
+_REPLAYING = threading.Lock()  # a CUDA graph has one set of inputs, and all share one stream
 
 
 def load(path: StrPath, device: str = "auto", precision: str = "auto") -> Model:
@@ -69,7 +70,6 @@ class Model:
         self.normalise = runtime.place(Normalise())
         self.averaging = SINGLE
         self._graphs: dict[object, Callable[..., Tensor]] = {}
-        self._replaying = threading.Lock()  # a CUDA graph has one set of inputs
 
     @classmethod
     def read(cls, path: StrPath, runtime: Runtime) -> Model:
@@ -215,7 +215,7 @@ class Model:
         if not image.is_cuda:
             return compute(image, depth)
         key = image.shape, frames[0].native
-        with self._replaying:
+        with _REPLAYING, torch.cuda.device(image.device):  # each thread has its own current one
             if key not in self._graphs:  # a graph holds memory, so keep the last alone
                 self._graphs = {key: Graphed(compute)}
             return self._graphs[key](image, depth)

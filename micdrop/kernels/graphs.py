@@ -71,6 +71,30 @@ def _side_stream(device: int) -> torch.cuda.Stream:
 
 
 @contextmanager
+def tuning_convolutions(wanted: bool) -> Iterator[None]:
+    """cuDNN then times its algorithms at each new shape. That pays for crops, not for frames."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = before or wanted
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+@contextmanager
+def _own_workspaces() -> Iterator[None]:
+    """Has a capture take cuBLAS's workspaces from the graph's own memory.
+
+    Deleting any graph frees those of its stream, which the others would go on writing to.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+
+
+@contextmanager
 def _refusing_to_synchronise() -> Iterator[None]:
     """Torch then raises at an `.item()` before CUDA sees it, so the capture can still end well."""
     before = torch.cuda.get_sync_debug_mode()
@@ -90,7 +114,7 @@ class Graphed:
     calls stay eager.
     """
 
-    EAGER_CALLS = 3  # which pick algorithms and allocate workspaces
+    EAGER_CALLS = 3  # which pick algorithms, and let lazy state be made
 
     def __init__(self, function: Callable[..., Any], only_thread: bool = False) -> None:
         """`only_thread` promises that no other thread waits for the GPU meanwhile."""
@@ -130,6 +154,7 @@ class Graphed:
         graph = torch.cuda.CUDAGraph()
         try:
             with (
+                _own_workspaces(),
                 torch.cuda.stream(self.stream),  # a capture that fails does not switch back
                 # The loader's thread goes on pinning memory, which the default mode forbids.
                 torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"),

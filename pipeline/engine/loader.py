@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 
 import cv2
 from dask.system import CPU_COUNT
-from torch.utils.data import DataLoader, Dataset
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from micdrop.errors import InputError
 from micdrop.pipeline.engine.stopping import SIGNALS
@@ -25,9 +27,21 @@ class _Steps(Dataset[Any]):
 
     def __getitem__(self, step: int) -> Any:
         try:
-            return self.make(step)
+            item = self.make(step)
+            return _shared(item) if get_worker_info() else item
         except InputError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
+
+
+def _shared(item: T) -> T:
+    """The worker's queue would do this too, but it drops an item that fails, and training hangs."""
+    try:
+        return tree_map_only(Tensor, Tensor.share_memory_, item)
+    except RuntimeError as error:
+        raise InputError(
+            f"The workers are out of shared memory: {error}. Give the container more, as with "
+            "docker run --shm-size 2g, or load in the trainer's own process with --set workers=0."
+        ) from None
 
 
 def _start_worker(_: int) -> None:

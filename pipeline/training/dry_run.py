@@ -138,7 +138,8 @@ def _time_scoring(model: Model, domains: Domains) -> float:
     """Segments the smallest and the largest frame, whose sizes no crop has tried."""
     frames, _ = shown(domains)
     areas = frames.sizes[:, 1].prod(axis=1)
-    for row in (areas.argmin(), areas.argmax()):
+    repeats = Graphed.EAGER_CALLS + 2 if model.runtime.has_graphs else 1  # until it is replayed
+    for row in (areas.argmin(), *[areas.argmax()] * repeats):
         start = time.perf_counter()
         model.segment(stored_frame(model, frames, int(row)))
     seconds = time.perf_counter() - start
