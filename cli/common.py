@@ -27,10 +27,12 @@ class _Notes(logging.Handler):
 
 
 class Command(click.Command):
-    def __init__(self, *args: Any, less_memory: str = "--device cpu", **options: Any) -> None:
+    def __init__(
+        self, *args: Any, less_memory: str = "--device cpu", resumes: bool = True, **options: Any
+    ) -> None:
         """`less_memory` is what to try when the command runs out of it."""
         super().__init__(*args, **options)
-        self.less_memory = less_memory
+        self.less_memory, self.resumes = less_memory, resumes
         self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True}
 
     def invoke(self, context: click.Context) -> Any:
@@ -61,7 +63,8 @@ class Command(click.Command):
                 raise
             raise click.ClickException(f"Out of memory. Try {self.less_memory}.") from None
         except KeyboardInterrupt as stop:
-            click.echo(f"\n{str(stop) or 'Stopped.'} Run the same command to go on.", err=True)
+            advice = " Run the same command to go on." * self.resumes
+            click.echo(f"\n{str(stop) or 'Stopped.'}{advice}", err=True)
             sys.exit(130)
 
 

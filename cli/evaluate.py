@@ -19,7 +19,7 @@ from micdrop.cli.common import (
 from micdrop.cli.train import summary
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, resumes=False)
 @click.argument("models", nargs=-1, metavar="[RUN|MODEL|CHECKPOINT]...", type=PATH)
 @click.option(
     "--store", type=PATH, metavar="STORE", help="[default: the run's or manifest's target]"

@@ -9,7 +9,7 @@ import micdrop
 from micdrop.cli.common import PATH, Command, plugin_option
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, resumes=False)
 @click.argument("model", type=PATH)
 @click.option("--to", required=True, type=PATH, metavar="FILE.onnx")
 @click.option(
@@ -32,5 +32,5 @@ def main(model: Path, to: Path, **options: Any) -> None:
     micdrop.keep_freed_memory()
     exported = micdrop.load(model, "cpu", "float32").export(to, **options)
     for tried, fraction in exported.agreement.items():
-        click.echo(f"At {tried}, {fraction:.2%} of the pixels agree with PyTorch.", err=True)
+        click.echo(f"At {tried}, {fraction:.2%} of the pixels agree with predict.", err=True)
     click.echo(exported.path)

@@ -9,7 +9,7 @@ import micdrop
 from micdrop.cli.common import PATH, Command, averaging_options, device_options, plugin_option
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, resumes=False)
 @click.argument("model", type=PATH)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...", type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="DIR")

@@ -9,7 +9,7 @@ import micdrop
 from micdrop.cli.common import PATH, Command, device_options, plugin_option
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, resumes=False)
 @click.argument("model", type=PATH, metavar="RUN|MODEL")
 @click.option("--count", required=True, type=int, metavar="N", help="How many frames to choose.")
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="A new or empty folder.")

@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
+import logging
 from collections.abc import Iterable, Mapping
+from functools import cache
 from types import ModuleType
 from typing import TypeVar
 
@@ -47,3 +49,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise InputError(
             f"This needs {module}. In MICDrop's folder, run: pip install '.[{extra}]'"
         ) from error
+
+
+@cache
+def warn_once(message: str) -> None:
+    """However many phases or frames meet its cause."""
+    logging.getLogger("micdrop").warning(message)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from micdrop.errors import InputError
+from micdrop.errors import InputError, warn_once
 from micdrop.images import FULL_RANGE, ImageRange, is_deep, read_values
 
 FRAMES_READ = 48
@@ -43,3 +43,14 @@ def find_image_range(paths: Sequence[Path]) -> ImageRange | None:
         return 0, white
     room = (high - low) // 10
     return low - room, high + room
+
+
+def guess_image_range(paths: Sequence[Path]) -> ImageRange | None:
+    """For a model that learned from 8-bit frames, and so has no range of its own."""
+    if found := find_image_range(paths):
+        warn_once(
+            f"The model learned from 8-bit frames, and these have more bits. Judging by those "
+            f"given together, {found[0]} is black and {found[1]} white. To fix the range, "
+            "predict a data set file that has an image_range."
+        )
+    return found

@@ -168,11 +168,15 @@ def palette(classes: Sequence[Class]) -> np.ndarray:
 
 
 def write_png(
-    path: Path, array: np.ndarray, colours: np.ndarray | None = None, result: bool = False
+    path: Path,
+    array: np.ndarray,
+    colours: np.ndarray | None = None,
+    result: bool = False,
+    **notes: str,
 ) -> None:
     """Save an image; or, with `colours`, a mask of train ids that viewers show in colour.
 
-    A `result` is marked as one, so that a later result may replace it.
+    A `result` is marked as one, so that a later result may replace it. `notes` become text chunks.
     """
     image = Image.fromarray(array)
     if colours is not None:
@@ -180,17 +184,25 @@ def write_png(
     info = PngImagePlugin.PngInfo()
     if result:
         info.add_text("Software", "MICDrop")
+    for key, text in notes.items():
+        info.add_text(key, text)
     with atomic(path, durable=False) as scratch:
         image.save(scratch, "PNG", compress_level=1, pnginfo=info)
 
 
-def may_replace(path: Path) -> bool:
-    """Whether `path` is free or an empty file, or holds a result of `write_png`."""
+def read_note(path: Path, key: str) -> str | None:
+    """One of the notes of `write_png`; None if the file lacks it, or cannot be read."""
     try:
         with open_image(path) as image:
-            return image.info.get("Software") == "MICDrop"
+            return image.info.get(key)
     except InputError:
-        return not path.exists() or (path.is_file() and path.stat().st_size == 0)
+        return None
+
+
+def may_replace(path: Path) -> bool:
+    """Whether `path` is free or an empty file, or holds a result of `write_png`."""
+    is_free = not path.exists() or (path.is_file() and path.stat().st_size == 0)
+    return is_free or read_note(path, "Software") == "MICDrop"
 
 
 def depth_preview(depth: np.ndarray) -> np.ndarray:

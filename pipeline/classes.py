@@ -3,13 +3,40 @@
 import difflib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from micdrop.config import IGNORE, Class
+from micdrop.config import IGNORE, Class, Config
 from micdrop.errors import InputError, first_few
 
+if TYPE_CHECKING:
+    from micdrop.inference.card import Card
+
 Renames = Mapping[str, str | None]  # from a store's name for a class to the model's; None ignores
+
+
+class Legend(Config):
+    """What a model's train ids mean. Its masks carry this, so that they score as it does."""
+
+    classes: tuple[str, ...]
+    renames: dict[str, str | None] = {}  # noqa: RUF012 (pydantic copies it)
+    left_out: tuple[str, ...] = ()  # of the mean score
+
+    @classmethod
+    def of(cls, card: "Card") -> "Legend":
+        names = tuple(entry.name for entry in card.classes)
+        return cls(classes=names, renames=card.rename_classes, left_out=card.left_out)
+
+    def table(self, theirs: Sequence[Class], origin: object) -> np.ndarray:
+        ours = [Class(name=name) for name in self.classes]
+        return class_table(theirs, ours, self.renames, origin)
+
+    def unscored(self, tables: Sequence[np.ndarray], skip: Sequence[str]) -> list[str]:
+        """The classes left out of the mean. One that the labels do not know could only score 0."""
+        known = np.array(tables)
+        undeclared = [name for index, name in enumerate(self.classes) if index not in known]
+        return list(dict.fromkeys([*self.left_out, *undeclared, *skip]))
 
 
 def union(lists: Iterable[Sequence[Class]], renames: Renames) -> tuple[Class, ...]:

@@ -19,6 +19,7 @@ from micdrop import cli
 from micdrop.adaptation import step, trainer
 from micdrop.adaptation.losses import LOSSES, dice
 from micdrop.adaptation.trainer import Trainer
+from micdrop.errors import warn_once
 from micdrop.kernels import graphs
 from micdrop.networks.heads import HEADS, DeepLabV2Head
 from micdrop.networks.mit import DropPath
@@ -33,7 +34,7 @@ STEPS = graphs.Graphed.EAGER_CALLS + 3
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
-    graphs._warn.cache_clear()
+    warn_once.cache_clear()
     if request.param == "cpu":
         cuda_graphs.pretend(monkeypatch)
     yield request.param

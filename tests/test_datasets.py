@@ -18,8 +18,8 @@ from micdrop.errors import InputError
 from micdrop.images import IMAGE_SUFFIXES, write_png
 from micdrop.pipeline.datasets.dataset import BUILT_IN, Dataset
 from micdrop.pipeline.datasets.labels import LabelTable
-from micdrop.pipeline.datasets.patterns import Pattern
 from micdrop.pipeline.datasets.samples import find_samples
+from micdrop.pipeline.patterns import Pattern
 from micdrop.pipeline.store.reader import Store
 from tests.commands import append, prep
 

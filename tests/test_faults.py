@@ -21,7 +21,7 @@ from micdrop.depth.encodings import DepthEncoding
 from micdrop.errors import InputError
 from micdrop.images import IMAGE_SUFFIXES, depth_preview, read_values, write_png
 from micdrop.pipeline.datasets.labels import LabelTable
-from micdrop.pipeline.datasets.patterns import Pattern
+from micdrop.pipeline.patterns import Pattern
 from micdrop.pipeline.store.reader import Store
 from micdrop.pipeline.training.loading import load_manifest
 from tests.commands import BRIEF, append, call, evaluate, options, predict, prep, score, train

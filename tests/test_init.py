@@ -10,7 +10,7 @@ from PIL import Image
 
 from micdrop.errors import InputError
 from micdrop.pipeline.datasets.dataset import Dataset
-from micdrop.pipeline.datasets.samples import find_samples, mask_name
+from micdrop.pipeline.datasets.samples import find_samples, mask_names
 from micdrop.pipeline.drafting.draft import init
 from micdrop.pipeline.drafting.inputs import pair_inputs
 from tests.commands import prep
@@ -289,8 +289,7 @@ def test_frames_of_video_are_chosen_by_id():
         "skip": ["a1/000001", "a1/000002", "a1/000003"],
         "list": ["a1/000001", "a2/000003"],
     }
-    split = dataset.file.splits["list"]
-    assert mask_name(dataset, split, found["list"][1]) == Path("a2/000003.png")
+    assert mask_names(dataset, "list", found["list"])[Path("a2/000003.png")] == found["list"][1]
 
 
 def test_lists_of_patterns_pair_by_place():

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 
 import micdrop
@@ -60,6 +61,47 @@ def test_another_video_of_the_same_name_does_not_mix_with_the_first(run):
     with pytest.raises(micdrop.InputError, match="not known to be of tuesday"):
         micdrop.predict(model, "tuesday/drive.mp4", out="masks")
     assert agreement(masks[0], 0) > 0.9
+
+
+def test_another_image_of_the_same_name_does_not_take_the_firsts_mask(run):
+    model = micdrop.load(run / "baseline.safetensors")
+    for seed, day in enumerate(["monday", "tuesday"]):
+        write_png(Path(day, "0.png"), frame(seed)[0])
+    micdrop.predict(model, "monday", out="masks")
+    with pytest.raises(micdrop.InputError, match="mask of another image than tuesday"):
+        micdrop.predict(model, "tuesday", out="masks")
+    assert agreement("masks/0.png", 0) > 0.9
+    # A file that has moved, or that has been written anew, is still the same input.
+    micdrop.predict(model, Path("monday").rename("moved"), out="masks")
+    write_png(Path("moved/0.png"), frame(2)[0])
+    micdrop.predict(model, "moved", out="masks")
+    assert agreement("masks/0.png", 2) > 0.9
+
+
+@pytest.mark.parametrize("out", ["photos", "photos/day2"])
+def test_under_the_out_folder_only_earlier_results_are_no_inputs(run, out):
+    Path("photos/day2").mkdir(parents=True)
+    for name in ("a.jpg", "day2/b.jpg"):
+        Image.fromarray(frame(0)[0]).save(f"photos/{name}")
+    for _ in range(2):
+        masks = micdrop.predict(run / "baseline.safetensors", "photos", out=out, overlay=True)
+        assert masks == [Path(out, "a.png"), Path(out, "day2/b.png")]
+
+
+def test_frames_of_a_data_set_never_share_a_mask(run):
+    for seed, scene in enumerate("xy"):
+        write_png(Path("rgb", scene, "0.png"), frame(seed)[0])
+    Path("set.yaml").write_text("splits: {val: {images: 'rgb/*/*.png'}}")
+    predict(run / "baseline.safetensors", "set.yaml", "--out", "masks", fails="share the mask")
+
+
+def test_masks_score_as_their_model_when_the_classes_are_in_another_order(run, dataset):
+    values = yaml.safe_load(dataset.read_text())
+    dataset.write_text(yaml.safe_dump(values | {"classes": values["classes"][::-1]}))
+    micdrop.prepare(dataset, out="store")
+    predict(run, dataset, "--split", "val", "--out", "masks")
+    scored = score("--predictions", "masks", "--dataset", dataset)
+    assert scored == score(run, "--store", "store") and scored["miou"] > 80
 
 
 def test_depth_pairs_by_the_names_that_init_pairs_even_in_one_folder(run):

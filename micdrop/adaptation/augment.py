@@ -48,10 +48,10 @@ def mix_inputs(pasted: Tensor, source: Tensor, target: Tensor) -> Tensor:
 
 
 def mix_labels(
-    pasted: Tensor, label: Tensor, pseudo: Tensor, weight: Tensor
+    pasted: Tensor, label: Tensor, pseudo: Tensor, weight: Tensor, pasted_weight: Tensor | float = 1
 ) -> tuple[Tensor, Tensor]:
-    """The label and weight of the mixed input. The source's pixels have weight 1."""
-    return torch.where(pasted, label, pseudo), torch.where(pasted, 1, weight)
+    """The label and weight of the mixed input. In DACS the source's pixels have weight 1."""
+    return torch.where(pasted, label, pseudo), torch.where(pasted, pasted_weight, weight)
 
 
 def _saturate_and_turn(rgb: Tensor, factor: Tensor, turn: Tensor) -> Tensor:

@@ -134,10 +134,9 @@ class Step(nn.Module):
         if settings.flip_teacher:
             logits = (logits + self._teach(plain.flip(-1), []).flip(-1) + self.prior) / 2
         pseudo, weight, confidence = pseudo_label(logits, valid, settings.threshold)
-        mixed_label, mixed_weight = mix_labels(pasted, label, pseudo, weight)
-        if settings.weigh_pasted:
-            mixed_weight = torch.where(pasted, confidence, mixed_weight)
-        truths |= {"mixed": (mixed_label, mixed_weight), "masked": (pseudo, weight)}
+        pasted_weight = confidence if settings.weigh_pasted else 1
+        truths["mixed"] = mix_labels(pasted, label, pseudo, weight, pasted_weight)
+        truths["masked"] = pseudo, weight
 
         log, answers = self._learn(passes, truths)
         log["confidence"] = confidence

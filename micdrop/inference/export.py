@@ -100,9 +100,11 @@ def export(
         for key, value in _metadata(model).items():
             whole.metadata_props.add(key=key, value=json.dumps(value))
         scratch.write_bytes(whole.SerializeToString())
-        session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
-        checked = {size: 1} if size else CHECKED
+        any_batch = bool(whole.graph.input[0].type.tensor_type.shape.dim[0].dim_param)
+        checked = {size: 1 + any_batch} if size else CHECKED
         cure = "Try it without --half." if half else "" if size else "Try one fixed --size."
+        with _refusing_failure(cure):
+            session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
         agreement = {
             tried: _check(session, exact, model, exact.example(tried, batch), cure)
             for tried, batch in checked.items()
@@ -145,12 +147,24 @@ def _refusing_overflow(graph: nn.Module) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _refusing_failure(cure: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no other base
+        raise InputError(
+            f"ONNX Runtime cannot run the graph, so nothing was written. {cure}\n{error}"
+        ) from None
+
+
 def _metadata(model: Model) -> dict[str, Any]:
     card = model.card
     facts = {
         "classes": model.classes,
         "colors": model.palette[: len(model.classes)].tolist(),
         "stored_size": card.stored_size,
+        "image_range": card.image_range,
+        "licences": card.licences,
     }
     if card.depth and "max_disparity" in card.depth.settings:
         facts["max_disparity"] = card.depth.settings["max_disparity"]
@@ -161,10 +175,8 @@ def _check(session: Any, exact: Graph, model: Model, inputs: dict[str, Tensor], 
     """Refuse a file that disagrees with PyTorch. Returns its agreement with `predict`."""
     arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
     images = arrays["image"] = arrays.pop("pixels").astype(np.uint8)
-    try:
+    with _refusing_failure(cure):
         masks = session.run(["mask"], arrays)[0]
-    except Exception:  # a graph traced at another size may fail, by errors with no other base
-        masks = None
     same = np.mean(masks == exact(inputs).numpy())
     if same < LEAST_AGREEMENT:
         raise InputError(

@@ -17,7 +17,7 @@ from micdrop.depth.recipe import DepthRecipe
 from micdrop.depth.scaling import depth_range, normalise
 from micdrop.errors import InputError
 from micdrop.files import StrPath, expand
-from micdrop.image_range import find_image_range
+from micdrop.image_range import guess_image_range
 from micdrop.inference.card import Card
 from micdrop.orientation import UPRIGHT
 
@@ -56,7 +56,9 @@ class Preparer:
     ) -> PreparedFrame:
         if self.estimator:
             _refuse_unclear_turn(image, right if depth is None else depth)
-        image = self._read(image, "image")
+        files = [expand(view) for view in (image, right) if isinstance(view, str | os.PathLike)]
+        levels = self.card.image_range or guess_image_range(files)  # one for both views
+        image = _read(image, "image", levels)
         native = Size.of(image).within_limits("The image")
         size = native.fit(self.card.stored_size)
         frame = StoredFrame(images.resize(image, size), None, native)
@@ -71,7 +73,7 @@ class Preparer:
             inverse = Imported(recipe)(Views(size, image, depth=depth))
             return PreparedFrame(self._with_depth(frame, inverse))
 
-        views = Views(size, image, None if right is None else self._read(right, "right view"))
+        views = Views(size, image, None if right is None else _read(right, "right view", levels))
         needs = self.estimator.needs
         if needs and getattr(views, needs) is None:
             raise InputError(
@@ -119,16 +121,16 @@ class Preparer:
             logging.getLogger("micdrop").warning("A depth map is flat, so its mask may be poor.")
         return frame._replace(depth=unit)
 
-    def _read(self, picture: Picture, name: str) -> np.ndarray:
-        if isinstance(picture, str | os.PathLike):
-            path = expand(picture)
-            return images.read_image(path, self.card.image_range or find_image_range([path]))
-        array = np.asarray(picture)
-        if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3:
-            raise InputError(
-                f"The {name} must be a path or HxWx3 uint8 RGB, not {array.dtype} {array.shape}."
-            )
-        return np.ascontiguousarray(array)
+
+def _read(picture: Picture, name: str, image_range: images.ImageRange | None) -> np.ndarray:
+    if isinstance(picture, str | os.PathLike):
+        return images.read_image(expand(picture), image_range)
+    array = np.asarray(picture)
+    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3:
+        raise InputError(
+            f"The {name} must be a path or HxWx3 uint8 RGB, not {array.dtype} {array.shape}."
+        )
+    return np.ascontiguousarray(array)
 
 
 def _refuse_unclear_turn(image: Picture, partner: Picture | None) -> None:

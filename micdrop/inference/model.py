@@ -88,6 +88,7 @@ class Model:
         averaging = Averaging.checked(flip, scales)
         if averaging == SINGLE:
             return self
+        self.preparer  # noqa: B018 (cached, so that the twin shares the depth network)
         twin = copy.copy(self)
         twin.averaging, twin._graphs = averaging, {}
         return twin

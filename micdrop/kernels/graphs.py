@@ -4,7 +4,6 @@ Either can fail on a user's machine or network. The work then goes on without it
 """
 
 import gc
-import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,6 +13,8 @@ from typing import Any
 import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from micdrop.errors import warn_once
 
 # By class name, which covers timm's ViT blocks without importing timm.
 REPEATED = {"Block", "Fusion", "DAFormerHead"}
@@ -44,7 +45,9 @@ def try_compiling(step: nn.Module, *inputs: Any) -> bool:
         step(*inputs)
     except Exception as error:  # a fault of the step's own comes again without compiling
         uncompile(step)
-        _warn(f"Compiling failed, so training goes on without it, more slowly: {_reason(error)}")
+        warn_once(
+            f"Compiling failed, so training goes on without it, more slowly: {_reason(error)}"
+        )
         return False
     finally:
         step.zero_grad()
@@ -57,11 +60,6 @@ def _reason(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).strip().splitlines()]
     # Dynamo's first line only names the backend, and ends in a colon.
     return next((line for line in lines if not line.endswith(":")), type(error).__name__)[:300]
-
-
-@cache  # so that each is said once, however many phases meet it
-def _warn(message: str) -> None:
-    logging.getLogger("micdrop").warning(message)
 
 
 @cache
@@ -164,7 +162,9 @@ class Graphed:
             return graph
         except Exception as error:
             reason = _reason(error.__context__ or error)  # ending a broken capture raises anew
-        _warn(f"Capturing a CUDA graph failed, so the work goes on without, more slowly: {reason}")
+        warn_once(
+            f"Capturing a CUDA graph failed, so the work goes on without, more slowly: {reason}"
+        )
         graph.reset()
         gc.collect()
         torch.cuda.empty_cache()

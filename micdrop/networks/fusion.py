@@ -89,6 +89,8 @@ class Side(nn.Module):
     There a foundation encoder names the classes, and a short run learns to trust depth too far.
     """
 
+    starts_at_zero = True
+
     def __init__(self, level: int) -> None:
         super().__init__()
         self.adds = level < 3
@@ -97,9 +99,9 @@ class Side(nn.Module):
         return rgb + depth if self.adds else rgb
 
 
-def projection(inputs: int, width: int, fusion: str) -> nn.Module:
-    """What brings depth features to the RGB features' `width`, ahead of the named `fusion`."""
-    if fusion != "side":
+def projection(inputs: int, width: int, fusion: nn.Module) -> nn.Module:
+    """What brings depth features to the RGB features' `width`, ahead of `fusion`."""
+    if not getattr(fusion, "starts_at_zero", False):
         return nn.Conv2d(inputs, width, 1) if inputs != width else nn.Identity()
     conv = nn.Conv2d(inputs, width, 1)
     for weight in conv.parameters():

@@ -64,8 +64,8 @@ class Segmenter(nn.Module):
             self.project, self.fusion = nn.ModuleList(), nn.ModuleList()
             for level in self.head.levels:
                 inputs, width = self.depth_encoder.widths[level], self.encoder.widths[level]
-                self.project.append(projection(inputs, width, depth.fusion))
                 self.fusion.append(fusion(width, level, depth.start_scale))
+                self.project.append(projection(inputs, width, self.fusion[-1]))
 
     @property
     def encoders(self) -> list[Encoder]:

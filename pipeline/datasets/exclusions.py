@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from micdrop.errors import InputError
-from micdrop.pipeline.datasets.patterns import normal
+from micdrop.pipeline.patterns import normal
 
 Excluded = set[tuple[str, str]]  # split and id
 
@@ -24,13 +24,17 @@ def in_split(excluded: Excluded, split: str) -> set[str]:
     return {id for name, id in excluded if name == split}
 
 
+def splits_with(id: str, ids: Mapping[str, Collection[str]]) -> list[str]:
+    return [split for split in ids if is_among(id, ids[split])]
+
+
 def find_frame(name: str, ids: Mapping[str, Collection[str]]) -> tuple[str, str] | None:
     """The split and id that `name` means, given each split's `ids`."""
     name = normal(name)
     split, _, id = name.partition("/")
     if is_among(id, ids.get(split, ())):
         return split, id
-    splits = [split for split in ids if is_among(name, ids[split])]
+    splits = splits_with(name, ids)
     if len(splits) > 1:
         choices = " or ".join(f"{split}/{name}" for split in splits)
         raise InputError(f"Several splits have the id {name}. Name the one you mean: {choices}.")

@@ -10,9 +10,9 @@ from micdrop.errors import InputError
 from micdrop.images import FOREIGN_SUFFIXES, IMAGE_SUFFIXES
 from micdrop.pipeline.datasets.dataset import Split
 from micdrop.pipeline.datasets.exclusions import video_of
-from micdrop.pipeline.datasets.patterns import Pattern, normal
 from micdrop.pipeline.formats import airsim, image_names, timestamps
 from micdrop.pipeline.formats.labels import LABEL_FORMATS, format_of
+from micdrop.pipeline.patterns import Pattern, normal
 from micdrop.video import VIDEO_SUFFIXES
 
 SUFFIXES = {  # what a pattern's final .* stands for

@@ -8,9 +8,9 @@ from micdrop.errors import InputError, first_few, look_up
 from micdrop.pipeline.datasets.dataset import PARTNERS, Dataset, Partner, Split
 from micdrop.pipeline.datasets.exclusions import Excluded, find_frame, in_split, is_among, video_of
 from micdrop.pipeline.datasets.pairing import Finder, Source
-from micdrop.pipeline.datasets.patterns import Pattern
 from micdrop.pipeline.datasets.selecting import Choice
 from micdrop.pipeline.datasets.videos import UNPACKED, unpack_all, unpack_named
+from micdrop.pipeline.patterns import Pattern
 from micdrop.pipeline.progress import log
 
 
@@ -53,12 +53,21 @@ def image_pattern(dataset: Dataset, split: Split) -> Pattern:
     return Finder(dataset.root).pattern(text, "images")
 
 
-def mask_name(dataset: Dataset, split: Split, sample: Sample) -> Path:
-    """Where, in a folder of predictions, the sample's mask lies."""
-    unpacked = sample.image.as_posix().endswith(f"/{UNPACKED}/{sample.id}.png")
-    if unpacked or split.has_several_patterns:
-        return Path(f"{sample.id}.png")
-    return image_pattern(dataset, split).mask_name(sample.image)
+def mask_names(dataset: Dataset, name: str, samples: Sequence[Sample]) -> dict[Path, Sample]:
+    """The samples of the split `name`, by where their masks lie in a folder of predictions."""
+    split = dataset.file.splits[name]
+    assert split is not None
+    pattern, names = image_pattern(dataset, split), dict[Path, Sample]()
+    for sample in samples:
+        unpacked = sample.image.as_posix().endswith(f"/{UNPACKED}/{sample.id}.png")
+        by_id = unpacked or split.has_several_patterns
+        mask = Path(f"{sample.id}.png") if by_id else pattern.mask_name(sample.image)
+        if (first := names.setdefault(mask, sample)) is not sample:
+            raise InputError(
+                f"{first.image} and {sample.image} would share the mask {mask}. A mask keeps its "
+                f"image's path from {{id}} on, so let {{id}} cover their folders in {pattern}."
+            )
+    return names
 
 
 def find_samples(

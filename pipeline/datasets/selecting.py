@@ -9,7 +9,7 @@ from micdrop.files import expand
 from micdrop.pipeline.datasets.dataset import Split
 from micdrop.pipeline.datasets.exclusions import video_of
 from micdrop.pipeline.datasets.pairing import Source
-from micdrop.pipeline.datasets.patterns import normal
+from micdrop.pipeline.patterns import normal
 from micdrop.pipeline.yaml_files import forward_slashes
 
 

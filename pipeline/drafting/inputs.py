@@ -7,9 +7,9 @@ from typing import Literal
 
 from micdrop.errors import InputError, first_few
 from micdrop.pipeline.datasets.pairing import SUFFIXES
-from micdrop.pipeline.datasets.patterns import normal, walk
 from micdrop.pipeline.drafting.scenes import Link, Scenes
 from micdrop.pipeline.drafting.sorting import Batch, make_batches
+from micdrop.pipeline.patterns import normal, walk
 
 Kind = Literal["right", "depth"]
 

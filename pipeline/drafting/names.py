@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from micdrop.pipeline.datasets.patterns import normal
+from micdrop.pipeline.patterns import normal
 
 ROLE_WORDS = {  # within one name, the first role that it has a word of counts
     "spare": "instance instances inst panoptic object objects normal normals flow motion optical "

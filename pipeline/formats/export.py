@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from micdrop.depth.encodings import DepthEncoding
 from micdrop.images import IMAGE_SUFFIXES
-from micdrop.pipeline.datasets.patterns import Pattern, walk
 from micdrop.pipeline.formats.class_lists import ClassList
+from micdrop.pipeline.patterns import Pattern, walk
 
 
 class Group(NamedTuple):

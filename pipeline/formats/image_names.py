@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from micdrop.errors import InputError
-from micdrop.pipeline.datasets.patterns import normal
 from micdrop.pipeline.formats.label_format import LabelFormat
+from micdrop.pipeline.patterns import normal
 from micdrop.pipeline.yaml_files import forward_slashes
 
 

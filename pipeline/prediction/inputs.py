@@ -8,14 +8,15 @@ from typing import NamedTuple
 from micdrop.depth.encodings import DEPTH_SUFFIXES, DepthEncoding
 from micdrop.errors import InputError, first_few
 from micdrop.files import StrPath, expand
-from micdrop.image_range import find_image_range
+from micdrop.image_range import guess_image_range
 from micdrop.images import FOREIGN_SUFFIXES, IMAGE_SUFFIXES, ImageRange
 from micdrop.pipeline.datasets.dataset import Dataset, DatasetFile, Split
 from micdrop.pipeline.datasets.pairing import Source
-from micdrop.pipeline.datasets.patterns import walk
 from micdrop.pipeline.datasets.reading import SampleReader
-from micdrop.pipeline.datasets.samples import Sample, find_samples, mask_name
+from micdrop.pipeline.datasets.samples import Sample, find_samples, mask_names
 from micdrop.pipeline.drafting.inputs import pair_inputs
+from micdrop.pipeline.patterns import walk
+from micdrop.pipeline.prediction.outputs import is_result
 from micdrop.pipeline.progress import log
 from micdrop.video import VIDEO_SUFFIXES
 
@@ -28,10 +29,14 @@ class Inputs(NamedTuple):
     samples: dict[Path, Sample]
     file: DatasetFile  # says how to read them
 
+    def images_alone(self) -> "Inputs":
+        samples = {name: Sample(s.id, s.image_source) for name, s in self.samples.items()}
+        return Inputs(samples, self.file)
+
     def reader(self, encoding: DepthEncoding | None, trained: ImageRange | None) -> SampleReader:
         """16-bit frames are read as the model's were, unless their data set has its own range."""
         stills = [s.image for s in self.samples.values() if not s.image_source.is_video]
-        image_range = self.file.image_range or trained or find_image_range(stills)
+        image_range = self.file.image_range or trained or guess_image_range(stills)
         return SampleReader(self.file.replace(depth_encoding=encoding), image_range)
 
 
@@ -39,10 +44,8 @@ def from_dataset(dataset: Dataset, split: str | None, needs: str | None, scratch
     """Masks lie as `micdrop-eval --predictions` takes them; without `split`, in a folder each."""
     samples = {}
     for name, found in find_samples(dataset, [split] if split else [], [needs], scratch).items():
-        described, folder = dataset.file.splits[name], Path("" if split else name)
-        assert described is not None
-        for sample in found:
-            samples[folder / mask_name(dataset, described, sample).with_suffix("")] = sample
+        for mask, sample in mask_names(dataset, name, found).items():
+            samples[Path("" if split else name) / mask.with_suffix("")] = sample
     return Inputs(samples, dataset.file)
 
 
@@ -87,9 +90,13 @@ def _listed(path: Path, out: Path) -> dict[str, Path]:
     if not path.is_dir():
         return {path.name: path}
     names = list(walk(path))
-    if path.resolve() in out.resolve().parents:  # earlier results are no inputs
+    if out.resolve().is_relative_to(path.resolve()):  # earlier results are no inputs
         results = out.resolve().relative_to(path.resolve())
-        names = [name for name in names if not Path(name).is_relative_to(results)]
+        names = [
+            name
+            for name in names
+            if not (Path(name).is_relative_to(results) and is_result(path / name))
+        ]
     others = [name for name in names if not name.lower().endswith(READABLE)]
     if unread := [name for name in others if _is_picture(name)]:
         raise InputError(

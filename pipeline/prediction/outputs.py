@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from micdrop.errors import InputError, first_few
-from micdrop.files import sha256, write_text
-from micdrop.images import may_replace
+from micdrop.files import digest, sha256, write_text
+from micdrop.images import may_replace, read_note
 from micdrop.pipeline.datasets.dataset import Dataset
 from micdrop.pipeline.datasets.samples import Sample
 from micdrop.video import may_replace_video
@@ -19,6 +19,15 @@ VIDEO_HASH = ".video"  # in a folder of a video's masks: which video they are of
 
 def overlay_video(out: Path, name: Path) -> Path:
     return out / OVERLAYS / f"{name}.mp4"
+
+
+def is_result(path: Path) -> bool:
+    return (may_replace_video if path.suffix == ".mp4" else may_replace)(path)
+
+
+def origin(sample: Sample) -> str:
+    """Hashes of the image's path and of its bytes. It is the same image while either one is."""
+    return f"{digest(str(sample.image.resolve()))} {sha256(sample.image)[:32]}"
 
 
 def claim_outputs(samples: Mapping[Path, Sample], out: Path, overlay: bool) -> None:
@@ -37,10 +46,17 @@ def claim_outputs(samples: Mapping[Path, Sample], out: Path, overlay: bool) -> N
     if taken := [target for target in targets if os.path.lexists(target)]:
         sources = {s.file.resolve() for sample in samples.values() for s in sample.sources if s}
         for target in taken:
-            is_result = may_replace_video if target.suffix == ".mp4" else may_replace
             if target.resolve() in sources or not is_result(target):
                 raise InputError(f"A result would replace {target}. Choose another --out.")
 
+    for name, sample in samples.items():
+        mask = out / f"{name}.png"
+        noted = read_note(mask, "origin") if name not in videos and mask.exists() else None
+        if noted and set(noted.split()).isdisjoint(origin(sample).split()):
+            raise InputError(
+                f"{mask} is the mask of another image than {sample.image}. "
+                "Delete it, or choose another --out."
+            )
     for name, video in videos.items():
         record = out / name / VIDEO_HASH
         earlier = record.read_text() if record.exists() else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, groupby, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -16,10 +17,12 @@ from micdrop.errors import InputError
 from micdrop.images import write_png
 from micdrop.inference.frames import PreparedFrame
 from micdrop.inference.model import Model
+from micdrop.pipeline.classes import Legend
 from micdrop.pipeline.datasets.reading import SampleReader
 from micdrop.pipeline.datasets.samples import Sample
-from micdrop.pipeline.prediction.outputs import OVERLAYS, overlay_video
+from micdrop.pipeline.prediction.outputs import OVERLAYS, origin, overlay_video
 from micdrop.pipeline.prefetch import ahead, in_background
+from micdrop.pipeline.progress import log
 from micdrop.video import TimedFrame, read_timed, read_video, write_video
 
 
@@ -51,6 +54,10 @@ class Stream:
     out: Path
     overlay: bool
     label_ids: np.ndarray | None = None  # by train id, to be written in their place
+
+    @cached_property
+    def legend(self) -> str:
+        return Legend.of(self.model.card).model_dump_json(exclude_defaults=True)
 
     def write(self, samples: Mapping[Path, Sample]) -> Iterator[Path]:
         """Yield each mask's path once it is written, in the order of the samples."""
@@ -107,7 +114,9 @@ class Stream:
     def _save(self, frame: Frame, mask: np.ndarray) -> Written:
         job, palette = frame.job, self.model.palette
         ids, colours = (mask, palette) if self.label_ids is None else (self.label_ids[mask], None)
-        write_png(path := self.out / job.mask_name, ids, colours, result=True)
+        notes = {} if job.timed else {"origin": origin(job.sample)}
+        notes |= {"legend": self.legend} if self.label_ids is None else {}
+        write_png(path := self.out / job.mask_name, ids, colours, True, **notes)
         if not self.overlay:
             return Written(path, None)
         blend = cv2.addWeighted(frame.image, 0.5, palette.take(mask, axis=0), 0.5, 0)
@@ -121,6 +130,10 @@ def _decode(name: Path, sample: Sample) -> Iterator[Job]:
     rights = read_video(sample.right) if sample.right else ()
     for index, (left, right) in enumerate(zip_longest(read_timed(sample.image), rights)):
         if left is None:
+            log.warning(
+                f"{sample.right} goes on after the {index} frames of {sample.image}. "
+                "If it also started earlier, the pairs and their masks are wrong."
+            )
             return
         if sample.right and right is None:
             raise InputError(f"{sample.right} ends at frame {index}, before {sample.image} does.")

@@ -10,7 +10,7 @@ from micdrop.config import Size
 from micdrop.errors import InputError
 from micdrop.inference.frames import StoredFrame
 from micdrop.inference.model import Model
-from micdrop.pipeline.classes import class_table
+from micdrop.pipeline.classes import Legend
 from micdrop.pipeline.engine import ranks
 from micdrop.pipeline.prefetch import ahead, in_background
 from micdrop.pipeline.progress import bar
@@ -37,23 +37,23 @@ def score_model(
 
     Under torchrun each rank takes its part.
     """
-    card = model.card
+    legend = Legend.of(model.card)
     check_class_names(skip, model.classes)
     total = sum(len(frames) for frames in splits)
     labelled = sum(len(labelled_rows(frames)) for frames in splits)
     refuse_unlabelled(labelled, f"The split '{splits[0].name}' of {splits[0].store.path}")
-    tables = [_table(model, frames) for frames in splits]
+    for frames in splits:
+        check_suits(model, frames)
+    tables = [legend.table(frames.store.manifest.classes, frames.store.path) for frames in splits]
     tally = Tally.join([_count(model, *each, most) for each in zip(splits, tables, strict=True)])
-    # A class that these labels do not know could only ever score 0.
-    undeclared = [name for index, name in enumerate(model.classes) if index not in np.array(tables)]
     return Score(
         classes=model.classes,
         tally=Tally(tally.ids, *map(ranks.total, tally[1:])),
         split=splits[0].name,
         unlabelled=total - labelled,
-        left_out=list(dict.fromkeys([*card.left_out, *undeclared, *skip])),
+        left_out=legend.unscored(tables, skip),
         origin=model.origin,
-        seed=card.seed,
+        seed=model.card.seed,
     )
 
 
@@ -67,13 +67,6 @@ def check_suits(model: Model, frames: Frames) -> None:
             f"The model learned depth from {card.depth}, and {store.path} has {theirs or 'none'}. "
             "Prepare the store by the model's recipe, or score the run's baseline.safetensors."
         )
-
-
-def _table(model: Model, frames: Frames) -> np.ndarray:
-    """From the store's train ids to the model's, if the model can be scored there."""
-    check_suits(model, frames)
-    card, store = model.card, frames.store
-    return class_table(store.manifest.classes, card.classes, card.rename_classes, store.path)
 
 
 def _count(model: Model, frames: Frames, table: np.ndarray, most: int | None) -> Tally:

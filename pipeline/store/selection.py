@@ -7,7 +7,13 @@ from typing import NamedTuple
 from micdrop.errors import InputError, first_few
 from micdrop.files import printable
 from micdrop.pipeline.datasets.dataset import Dataset
-from micdrop.pipeline.datasets.exclusions import Excluded, find_frame, in_split, is_among, video_of
+from micdrop.pipeline.datasets.exclusions import (
+    Excluded,
+    find_frame,
+    in_split,
+    splits_with,
+    video_of,
+)
 from micdrop.pipeline.datasets.samples import Listing, Sample
 from micdrop.pipeline.progress import log
 from micdrop.pipeline.store.history import PlanRecord
@@ -86,7 +92,7 @@ def _is_stored(name: str, stored: dict[str, dict[str, str]]) -> bool:
 
 def _train_first(name: str, ids: Mapping[str, Collection[str]]) -> str:
     """An id that train shares with other splits is train's, so that no score changes unasked."""
-    splits = [split for split in ids if is_among(name, ids[split])]
+    splits = splits_with(name, ids)
     if len(splits) < 2 or "train" not in splits:
         return name
     others = " and ".join(f"{split}/{name}" for split in splits if split != "train")

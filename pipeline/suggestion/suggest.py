@@ -1,5 +1,6 @@
 """`suggest`: the frames whose labels would teach a model most."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -69,7 +70,12 @@ def suggest(
         every = [*candidates, *labelled]
         seen = list(bar(_glances(model, every), total=len(every), desc="ranking", unit="frame"))
         places = rank(seen[: len(candidates)], seen[len(candidates) :], count)
-        return _write(model, [candidates[place] for place in places], folder)
+        # Hidden until whole, so that after a stop the folder still counts as empty.
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            ids = _write(model, [candidates[place] for place in places], Path(scratch))
+            for path in list(Path(scratch).iterdir()):
+                path.rename(folder / path.name)
+        return ids
 
 
 def _candidates(

@@ -18,9 +18,9 @@ from micdrop.errors import InputError
 from micdrop.files import expand
 from micdrop.images import resize_labels
 from micdrop.pipeline.datasets.exclusions import video_of
-from micdrop.pipeline.datasets.patterns import normal, walk
 from micdrop.pipeline.formats.label_format import LabelFormat
 from micdrop.pipeline.formats.labels import LABEL_FORMATS, format_of
+from micdrop.pipeline.patterns import normal, walk
 from micdrop.pipeline.scoring.models import labelled_rows
 from micdrop.pipeline.store.reader import Frames
 from micdrop.pipeline.training.manifest import LabelledTarget
