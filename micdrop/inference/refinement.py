@@ -25,8 +25,9 @@ def _neighbours(x: Tensor) -> list[Tensor]:
     """(B, C, h, w) shifted by each of the `OFFSETS`."""
     height, width = x.shape[-2:]
     padded = F.pad(x, (REACH,) * 4, "replicate")
-    corners = ((REACH + i, REACH + j) for i, j in OFFSETS)
-    return [padded[..., top : top + height, left : left + width] for top, left in corners]
+    # Each band is cut once, since an export's time grows with the square of the slices.
+    bands = {i: padded[..., REACH + i : REACH + i + height, :] for i in dict(OFFSETS)}
+    return [bands[i][..., REACH + j : REACH + j + width] for i, j in OFFSETS]
 
 
 def _distances(cells: Tensor) -> Tensor:
