@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from micdrop.kernels.onednn import FEW_SCORES, linear, softmax
+from micdrop.kernels.onednn import linear
 
-SCORES_AT_ONCE = 2**22  # so that memory does not grow with the square of the image
+SCORES_AT_ONCE = 2**21  # so that memory does not grow with the square of the image
+FEW_SCORES = 2**16  # below this, a call for each head costs more than it gains
 
 
 def _queries_at_once(keys: int) -> int:
@@ -25,7 +26,7 @@ def explicit_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     heads = max(1, SCORES_AT_ONCE // (q.shape[-2] * k.shape[-2]))
     groups = (x.flatten(0, -3).split(heads) for x in (q, k * q.shape[-1] ** -0.5, v))
     mixed = [
-        (softmax(part @ keys.mT) @ values).flatten(0, 1)
+        ((part @ keys.mT).softmax(-1) @ values).flatten(0, 1)
         for queries, keys, values in zip(*groups, strict=True)
         for part in queries.split(_queries_at_once(k.shape[-2]), dim=1)
     ]

@@ -1,4 +1,4 @@
-"""Matrix products, softmax and fused convolutions through oneDNN, on an x86 CPU.
+"""Matrix products and fused convolutions through oneDNN, on an x86 CPU.
 
 torch gives float32 products to MKL, which runs at half of oneDNN's rate on AMD's AVX-512 cores.
 In bf16 the direct call saves a pass over the output, in which torch first writes the bias.
@@ -17,7 +17,6 @@ from micdrop.networks.mit import MixFFN
 
 TYPICAL_ROWS = 1024  # oneDNN lays a weight out for one number of rows; any other works too
 FEW_PRODUCTS = 2**22  # multiplications; below this, the call costs more than it gains
-FEW_SCORES = 2**16  # likewise, of attention
 
 
 @cache
@@ -113,27 +112,6 @@ class PackedLinear(nn.Linear):
             weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.to(x.dtype), TYPICAL_ROWS)
             self.packed = weight, None if self.bias is None else self.bias.to(x.dtype)
         return torch.ops.mkldnn._linear_pointwise(x, *self.packed, activation, [], algorithm)
-
-
-class _Softmax(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, scores: Tensor) -> Tensor:
-        result = scores.to_mkldnn().softmax(-1).to_dense()
-        context.save_for_backward(result)
-        return result
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, grad: Tensor) -> Tensor:
-        (result,) = context.saved_tensors
-        return torch.ops.aten._softmax_backward_data(grad, result, -1, grad.dtype)
-
-
-def softmax(scores: Tensor) -> Tensor:
-    """Over the last axis. In bf16 oneDNN's is the faster, even with a copy in and a copy out."""
-    if scores.dtype == torch.float32 or scores.numel() < FEW_SCORES:
-        return scores.softmax(-1)
-    return _Softmax.apply(scores) if is_available(scores.dtype) else scores.softmax(-1)
 
 
 class FusedMixFFN(MixFFN):
