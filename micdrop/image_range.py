@@ -49,8 +49,7 @@ def guess_image_range(paths: Sequence[Path]) -> ImageRange | None:
     """For a model that learned from 8-bit frames, and so has no range of its own."""
     if found := find_image_range(paths):
         warn_once(
-            f"The model learned from 8-bit frames, and these have more bits. Judging by those "
-            f"given together, {found[0]} is black and {found[1]} white. To fix the range, "
-            "predict a data set file that has an image_range."
+            "The model learned from 8-bit frames, and these have more bits, so black and white "
+            "are guessed. To set them, predict a data set file that has an image_range."
         )
     return found

@@ -78,14 +78,15 @@ def test_another_image_of_the_same_name_does_not_take_the_firsts_mask(run):
     assert agreement("masks/0.png", 2) > 0.9
 
 
-@pytest.mark.parametrize("out", ["photos", "photos/day2"])
-def test_under_the_out_folder_only_earlier_results_are_no_inputs(run, out):
+@pytest.mark.parametrize(("out", "count"), [("photos", 2), ("photos/day2", 1)])
+def test_earlier_results_are_no_inputs_and_other_files_among_them_are_named(run, out, count):
     Path("photos/day2").mkdir(parents=True)
     for name in ("a.jpg", "day2/b.jpg"):
         Image.fromarray(frame(0)[0]).save(f"photos/{name}")
     for _ in range(2):
-        masks = micdrop.predict(run / "baseline.safetensors", "photos", out=out, overlay=True)
-        assert masks == [Path(out, "a.png"), Path(out, "day2/b.png")]
+        said = predict(run / "baseline.safetensors", "photos", "--out", out, "--overlay")
+        assert said.stdout.startswith(f"{count} masks")
+        assert ("lie in --out: day2/b.jpg." in said.stderr) == (count == 1)
 
 
 def test_frames_of_a_data_set_never_share_a_mask(run):
@@ -102,6 +103,23 @@ def test_masks_score_as_their_model_when_the_classes_are_in_another_order(run, d
     predict(run, dataset, "--split", "val", "--out", "masks")
     scored = score("--predictions", "masks", "--dataset", dataset)
     assert scored == score(run, "--store", "store") and scored["miou"] > 80
+
+    # The data set may have a class that the model lacks, unless it may be one under another name.
+    arguments, (first, *others) = (
+        ("--predictions", "masks", "--dataset", dataset),
+        values["classes"],
+    )
+    dataset.write_text(
+        yaml.safe_dump(values | {"classes": [{"name": "sky", "values": [99]}, first, *others]})
+    )
+    assert score(*arguments, "--skip", "sky")["miou"] == pytest.approx(scored["miou"])
+    dataset.write_text(yaml.safe_dump(values | {"classes": [first | {"name": "Floor"}, *others]}))
+    evaluate(*arguments, fails=["Floor", "ground instead"])
+
+    dataset.write_text(yaml.safe_dump(values | {"classes": [*others, first]}))
+    mask = min(Path("masks").iterdir())
+    write_png(mask, read_values(mask))
+    evaluate(*arguments, fails="number their classes differently")
 
 
 def test_depth_pairs_by_the_names_that_init_pairs_even_in_one_folder(run):

@@ -89,14 +89,7 @@ def _listed(path: Path, out: Path) -> dict[str, Path]:
         raise InputError(f"{path} does not exist.")
     if not path.is_dir():
         return {path.name: path}
-    names = list(walk(path))
-    if out.resolve().is_relative_to(path.resolve()):  # earlier results are no inputs
-        results = out.resolve().relative_to(path.resolve())
-        names = [
-            name
-            for name in names
-            if not (Path(name).is_relative_to(results) and is_result(path / name))
-        ]
+    names = _without_results(path, out)
     others = [name for name in names if not name.lower().endswith(READABLE)]
     if unread := [name for name in others if _is_picture(name)]:
         raise InputError(
@@ -108,6 +101,21 @@ def _listed(path: Path, out: Path) -> dict[str, Path]:
     if others:
         log.info(f"Left out {len(others)} files that are no images or videos: {first_few(others)}.")
     return {name: path / name for name in names if name.lower().endswith(READABLE)}
+
+
+def _without_results(folder: Path, out: Path) -> list[str]:
+    """The files below `folder`, less earlier results, and less all of an `out` that lies in it."""
+    names = list(walk(folder))
+    if not out.resolve().is_relative_to(folder.resolve()):
+        return names
+    below = out.resolve().relative_to(folder.resolve())
+    inside = {name for name in names if Path(name).is_relative_to(below)}
+    others = sorted(name for name in inside if not is_result(folder / name))
+    if not below.parts:
+        return others
+    if others:
+        log.warning(f"Left out {len(others)} files that lie in --out: {first_few(others)}.")
+    return [name for name in names if name not in inside]
 
 
 def _is_picture(name: str) -> bool:

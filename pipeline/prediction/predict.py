@@ -63,7 +63,9 @@ def predict(
             found = from_dataset(Dataset.open(str(paths[0])), split, needs, Path(scratch))
         else:
             found = from_files(paths, right, depth, out)
-        found, encoding = found if model.card.depth else found.images_alone(), None
+        if not model.card.depth:
+            found = found.images_alone()
+        encoding = None
         if any(sample.depth for sample in found.samples.values()):
             given = depth_encoding or found.file.depth_encoding
             encoding = model.preparer.import_recipe(given).encoding

@@ -116,7 +116,7 @@ class Stream:
         ids, colours = (mask, palette) if self.label_ids is None else (self.label_ids[mask], None)
         notes = {} if job.timed else {"origin": origin(job.sample)}
         notes |= {"legend": self.legend} if self.label_ids is None else {}
-        write_png(path := self.out / job.mask_name, ids, colours, True, **notes)
+        write_png(path := self.out / job.mask_name, ids, colours, result=True, **notes)
         if not self.overlay:
             return Written(path, None)
         blend = cv2.addWeighted(frame.image, 0.5, palette.take(mask, axis=0), 0.5, 0)

@@ -33,7 +33,7 @@ def score_masks(folder: Path, dataset: Dataset, split: str, skip: Sequence[str])
         refuse_unlabelled(len(samples), f"The split '{split}'")
         masks, reader = _find_masks(folder, dataset, split, samples), SampleReader(dataset.file)
         own = Legend(classes=tuple(entry.name for entry in dataset.file.classes))
-        legend = _legend(masks.values()) or own
+        legend = _with_unlearned(_legend(masks.values(), own), own, skip)
         classes, table = list(legend.classes), legend.table(dataset.file.classes, dataset.name)
         check_class_names(skip, classes)
         labels = [sample.label_source for sample in samples if sample.label_source]
@@ -72,19 +72,36 @@ def _find_masks(
     return masks
 
 
-def _legend(masks: Iterable[Path]) -> Legend | None:
-    """That of `micdrop-predict`. A mask that has lost it in an editor keeps the others'."""
-    found = {note: path for path in masks if (note := read_note(path, "legend"))}
-    if len(found) > 1:
-        first, second, *_ = found.values()
-        raise InputError(f"{first} and {second} are of models with different classes.")
-    if not found:
-        return None
-    ((note, path),) = found.items()
-    try:
-        return Legend.model_validate_json(note)
-    except ValueError:
-        raise InputError(f"The list of classes in {path} is damaged.") from None
+def _legend(masks: Iterable[Path], own: Legend) -> Legend:
+    """That of `micdrop-predict`'s masks. Any other has the data set's `own` train ids."""
+    found: dict[tuple[str, ...], tuple[Legend, Path]] = {}
+    notes = {read_note(path, "legend"): path for path in masks}
+    for note in sorted(notes, key=bool):  # a model's goes last, since it says more
+        try:
+            legend = Legend.model_validate_json(note) if note else own
+        except ValueError:
+            raise InputError(f"The list of classes in {notes[note]} is damaged.") from None
+        found[legend.classes] = legend, notes[note]
+    (legend, path), *others = found.values()
+    if others:
+        raise InputError(
+            f"{path} and {others[0][1]} number their classes differently. Masks of micdrop-predict "
+            "name their model's. Any other, or one saved anew, is taken to have the data set's."
+        )
+    return legend
+
+
+def _with_unlearned(legend: Legend, own: Legend, skip: Sequence[str]) -> Legend:
+    """Add the data set's classes that the model lacks, unless it may have them by another name."""
+    theirs = dict.fromkeys(legend.renames.get(name, name) for name in own.classes)
+    lacking = [name for name in theirs if name and name not in legend.classes]
+    spare = [name for name in legend.classes if name not in theirs]
+    if spare and (unclear := [name for name in lacking if name not in skip]):
+        raise InputError(
+            f"Classes match by name. The data set has {first_few(unclear)}, and the masks' model "
+            f"has {first_few(spare)} instead. Rename them in the data set file, or --skip them."
+        )
+    return legend.replace(classes=(*legend.classes, *lacking))
 
 
 def _read(path: Path, truth: np.ndarray, classes: Sequence[str]) -> np.ndarray:
