@@ -48,7 +48,7 @@ def _kill_when(
 
 
 def kill_preparation(folder: Path, kills: int, frames: int = 400) -> Counter[str]:
-    """Also kills one worker. Returns which array was being written at each kill."""
+    """Also kills one worker. Returns where each kill landed; images are written with depth."""
     dataset, store, rng = toy.write(folder / "data", frames), folder / "store", random.Random(0)
     prepare = toy.command("micdrop-prep", "depth", "--dataset", dataset, "--workers", 2, "--out")
     _run([*prepare, str(folder / "whole")])
@@ -70,9 +70,7 @@ def kill_preparation(folder: Path, kills: int, frames: int = 400) -> Counter[str
     while landed.total() < kills:
         delay = rng.uniform(0, 0.9)
         if _kill_when([*prepare, str(store)], "Frames:", lambda seconds: seconds > delay):  # noqa: B023
-            begun = [
-                name for name in ("label", "rgb", "depth") if (store / "train" / name).exists()
-            ]
+            begun = [name for name in ("label", "depth") if (store / "train" / name).exists()]
             landed[["plan", *begun][-1]] += 1
         if (store / "manifest.json").exists():
             assert toy.arrays(store) == expected
