@@ -212,7 +212,8 @@ def test_a_full_disk_keeps_the_finished_shards(dataset, small_shards, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr("micdrop.pipeline.store.shards.sync", sync)
         prep("depth", "--dataset", dataset, "--out", "store", "--workers", 0, fails="disk is full")
-    assert computed(dataset) == {"label": 0, "rgb": 4, "depth": 8}
+    # Of 11 frames, two shards of images were written, and one of depth.
+    assert computed(dataset) == {"label": 0, "rgb": 11 - 6, "depth": 11 - 3}
     assert_as_if_fresh(dataset)
 
 
