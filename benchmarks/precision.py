@@ -15,6 +15,7 @@ from dask.system import CPU_COUNT
 from tabulate import tabulate
 
 import micdrop
+from benchmarks.study.page import spread
 from benchmarks.study.trials import start_worker
 
 SEEDS = range(5)
@@ -31,10 +32,6 @@ def scores(demo: Path, precision: str, seed: int) -> dict[str, float]:
         precision=precision,
     )
     return {phase: score["miou"] for phase, score in run.scores.items()}
-
-
-def spread(values: np.ndarray) -> str:
-    return f"{values.mean():.1f} ± {values.std(ddof=1):.1f}"
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def _scores(out: Path, trial: str, phase: str) -> np.ndarray:
     return values
 
 
-def _cell(values: np.ndarray, sign: str = "") -> str:
+def spread(values: np.ndarray, sign: str = "") -> str:
     return f"{values.mean():{sign}.1f} ± {values.std(ddof=1):.1f}"
 
 
@@ -62,7 +62,7 @@ def _table(out: Path, pair: str) -> str:
         gains = values - _scores(out, pair, row.control) if row.control else None
         line = [row.label]
         for metric in range(2):
-            line += [_cell(values[metric]), "" if gains is None else _cell(gains[metric], "+")]
+            line += [spread(values[metric]), "" if gains is None else spread(gains[metric], "+")]
         lines.append(line)
     headers = ["", "mIoU", "Over its control", "Boundary mIoU", "Over its control"]
     return f"### {PAIRS[pair]}\n\n" + tabulate(lines, headers, "github", disable_numparse=True)

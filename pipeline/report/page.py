@@ -16,7 +16,7 @@ from PIL import Image
 from micdrop.files import write_text
 from micdrop.images import depth_preview, palette, read_image, resize_labels
 from micdrop.inference.card import Card
-from micdrop.pipeline.classes import class_table
+from micdrop.pipeline.classes import Legend
 from micdrop.pipeline.engine.history import Record
 from micdrop.pipeline.report.charts import Line, curves
 from micdrop.pipeline.report.failures import STRIP, Confusion, confusion_of
@@ -86,7 +86,7 @@ class Page:
                 pictures[phase.title] = _picture(read_image(phase.previews[row]), "png")
         if self.scored:
             store = frames.store
-            table = class_table(store.manifest.classes, card.classes, card.rename_classes, store)
+            table = Legend.of(card).table(store.manifest.classes, store)
             label = resize_labels(frames.label(row), frames.native_size(row).fit(CELL))
             pictures["Label"] = _picture(palette(card.classes)[table[label]], "png")
         return pictures

@@ -8,7 +8,7 @@ import numpy as np
 
 from micdrop.images import resize, resize_labels, write_png
 from micdrop.inference.model import Model
-from micdrop.pipeline.classes import class_table
+from micdrop.pipeline.classes import Legend
 from micdrop.pipeline.engine import ranks
 from micdrop.pipeline.progress import log
 from micdrop.pipeline.report.failures import error_strip, worst_places
@@ -58,7 +58,7 @@ def _draw_worst(
     places, card = worst_places(score, PANELS), model.card
     for number, (frames, row) in enumerate(scored[place] for place in places):
         size, store = frames.native_size(row).fit(CELL), frames.store
-        table = class_table(store.manifest.classes, card.classes, card.rename_classes, store.path)
+        table = Legend.of(card).table(store.manifest.classes, store.path)
         frame, truth = (
             stored_frame(model, frames, row),
             table[resize_labels(frames.label(row), size)],
